@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test validate bench
+
+demo: .venv/.installed
+	$(BIN)/widthwise demo
+
+# Two test workers with one BLAS thread each: more threads than cores only spin.
+test: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+
+validate: .venv/.installed-dev
+	$(BIN)/python -m validation $(ONLY)
+
+bench: .venv/.installed-dev .venv-peer/.installed
+	$(BIN)/python -m benchmarks $(ONLY)
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(BIN)/pip install --quiet --editable ".[dask,dev]"
+	touch $@
+
+# neural-tangents is archived and imports only beside an older JAX.
+.venv-peer/.installed:
+	$(PYTHON) -m venv .venv-peer
+	.venv-peer/bin/pip install --quiet jax==0.5.3 jaxlib==0.5.3 scipy==1.13.1 frozendict
+	.venv-peer/bin/pip install --quiet --no-deps neural-tangents==0.6.5
+	touch $@

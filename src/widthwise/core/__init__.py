@@ -1,0 +1,1 @@
+"""Results, errors, input checks, limits, linear solves and one-dimensional quadrature."""

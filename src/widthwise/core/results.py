@@ -1,0 +1,165 @@
+"""The record that every prediction returns, and the base of every fit."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from widthwise.core.arrays import Floats, blocks, in_float64
+from widthwise.core.checks import as_inputs
+from widthwise.core.errors import OutOfRange
+from widthwise.core.limits import require_memory
+
+_ROWS_SHOWN = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction:
+    """Moments of the noise-free output at the test rows.
+
+    Attributes:
+        mean, variance: (rows,) or (rows, outputs), as the targets were.
+        mean_se, variance_se: Their standard errors; zero where nothing was sampled.
+        covariance: (rows, rows) or (rows, outputs, rows, outputs), if it was asked for.
+        method: What produced the numbers; "simulated" for real networks.
+        expansion_parameter: The size of the finite-width correction.
+        terms: Named parts that add up to `mean`, where the method has them.
+    """
+
+    mean: Floats
+    variance: Floats
+    mean_se: Floats
+    variance_se: Floats
+    covariance: Floats | None
+    method: str
+    expansion_parameter: float
+    terms: dict[str, Floats] = field(default_factory=dict)
+
+    @property
+    def std(self) -> Floats:
+        """The square root of `variance`."""
+        return np.sqrt(self.variance)
+
+    def __repr__(self) -> str:
+        rows = len(self.mean)
+        means, stds = self.mean.reshape(rows, -1), self.std.reshape(rows, -1)
+        lines = [
+            f"Prediction for {rows:,} rows (method {self.method}, "
+            f"expansion parameter {self.expansion_parameter:.2g}), as mean ± std:"
+        ]
+        for row in range(min(rows, _ROWS_SHOWN)):
+            cells = (f"{m:>11.5g} ± {s:<9.3g}" for m, s in zip(means[row], stds[row], strict=True))
+            lines.append(f"{row:>4}{''.join(cells)}".rstrip())
+        if rows > _ROWS_SHOWN:
+            lines.append(f"     and {rows - _ROWS_SHOWN:,} more")
+        return "\n".join(lines)
+
+
+class Moments(NamedTuple):
+    """What a method computes for one block of test rows.
+
+    Everything but `covariance` broadcasts to (rows, outputs). `covariance` is
+    (rows, outputs, rows, outputs), or (rows, rows) if independent outputs share it.
+    """
+
+    mean: Floats
+    variance: Floats
+    covariance: Floats | None = None
+    mean_se: Floats | float = 0.0
+    variance_se: Floats | float = 0.0
+    terms: dict[str, Floats] | None = None
+
+
+class Fit(ABC):
+    """A network that has learned from data. A method supplies `_moments`; `predict` does the rest.
+
+    Attributes:
+        method: What produces the predictions; "simulated" for real networks.
+        expansion_parameter: The size of the finite-width correction; 0 at infinite width.
+    """
+
+    method: str
+    expansion_parameter: float = 0.0
+    _block_rows: int = 2048
+
+    def __init__(self, x: Floats, y: Floats) -> None:
+        """Note the shapes of the checked training data, with `y` in the user's form."""
+        self._rows, self._features = x.shape
+        self._output_shape = y.shape[1:]
+        self._outputs = y[0].size
+
+    @abstractmethod
+    def _moments(self, x_test: Floats, covariance: bool) -> Moments:
+        """The moments at checked test rows. No row's mean or variance may depend on the others."""
+
+    @in_float64
+    def predict(self, x_test: ArrayLike, *, covariance: bool = False) -> Prediction:
+        """Predict at the rows of `x_test`; `covariance=True` adds the covariance between them."""
+        x_test = as_inputs(x_test, "x_test", self._features)
+        rows = len(x_test)
+        if covariance:
+            require_memory("The covariance", rows, self._covariance_floats, "test rows")
+        columns: dict[str, Floats] = {}
+        for block in blocks(rows, rows if covariance else self._block_rows):
+            moments = self._moments(x_test[block], covariance)
+            named = {name: getattr(moments, name) for name in _PER_ROW} | (moments.terms or {})
+            for name, values in named.items():
+                columns.setdefault(name, np.empty((rows, self._outputs)))[block] = values
+        shaped = {name: a.reshape(rows, *self._output_shape) for name, a in columns.items()}
+        mean, variance, mean_se, variance_se = (shaped.pop(name) for name in _PER_ROW)
+        self._require_meaningful(mean, variance)
+        joint = self._joint(moments.covariance, variance) if covariance else None
+        return Prediction(
+            mean,
+            variance,
+            mean_se,
+            variance_se,
+            joint,
+            self.method,
+            self.expansion_parameter,
+            shaped,
+        )
+
+    def _covariance_floats(self, rows: int) -> float:
+        return (self._outputs**2 + 3) * rows**2 + 3 * rows * self._rows
+
+    def _joint(self, covariance: Floats | None, variance: Floats) -> Floats:
+        """The covariance in the user's form, with exactly `variance` on its diagonal."""
+        assert covariance is not None
+        if covariance.ndim == 2:
+            covariance = np.kron(covariance, np.eye(self._outputs))
+        square = np.asarray(covariance, np.float64).reshape(variance.size, variance.size)
+        square = (square + square.T) / 2
+        np.fill_diagonal(square, variance.ravel())
+        return square.reshape(variance.shape * 2)
+
+    def _require_meaningful(self, mean: Floats, variance: Floats) -> None:
+        if not (finite := np.isfinite(mean) & np.isfinite(variance)).all():
+            raise OutOfRange(
+                f"The prediction overflows at test row {np.argwhere(~finite)[0, 0]}: "
+                "rescale the inputs or the targets."
+            )
+        if (negative := variance < 0).any():
+            raise OutOfRange(
+                f'Method "{self.method}" gives a negative variance at test row '
+                f"{np.argwhere(negative)[0, 0]}, so the correction is too large for it: "
+                'use a wider network, method="auto" or the simulator.'
+            )
+
+    def _summary(self) -> dict[str, str]:
+        """What `repr` shows; subclasses add their own figures."""
+        return {
+            "method": repr(self.method),
+            "rows": str(self._rows),
+            "outputs": str(self._outputs),
+            "expansion_parameter": f"{self.expansion_parameter:.2g}",
+        }
+
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{name}={value}" for name, value in self._summary().items())
+        return f"{type(self).__name__}({figures})"
+
+
+_PER_ROW = ("mean", "variance", "mean_se", "variance_se")

@@ -1,0 +1,1 @@
+"""Averages of activations over correlated Gaussians."""

@@ -1,0 +1,1 @@
+"""Descriptions of networks and of how they are trained, shared by theory and simulators."""

@@ -1,0 +1,105 @@
+"""The variances at which a deep network neither amplifies nor forgets its input.
+
+With <.> a mean over z ~ Normal(0, K), a layer maps K to Cb + Cw <phi^2>. A fixed point K is
+critical when changes in an input's length and in its direction both keep their size:
+Cw <phi'^2 + phi phi''> = Cw <phi'^2> = 1.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from widthwise.core.arrays import Floats, in_float64, pad_to
+from widthwise.core.checks import as_number
+from widthwise.core.errors import InvalidInput
+from widthwise.core.quadrature import normal_grid
+from widthwise.networks.activations import (
+    Activation,
+    Elementwise,
+    LeakyReLU,
+    as_activation,
+    derivative,
+)
+
+_SEARCHED_VARIANCES = np.geomspace(1e-2, 1e2, 33)
+_GRID_POINTS = 2049
+
+
+class CriticalPoint(NamedTuple):
+    """Critical variances, and the preactivation variance that they keep (1 if they keep any)."""
+
+    weight_variance: float
+    bias_variance: float
+    fixed_point: float
+
+
+def critical_point(activation: str | Elementwise, residual: float = 0.0) -> CriticalPoint | None:
+    """The activation's critical point, or None if it has none, as for sigmoid and softplus.
+
+    A residual connection carries residual^2 of the variance, and leaves the rest to the layer.
+    """
+    share = 1 - as_number(residual, "residual") ** 2
+    point = _critical_point(as_activation(activation))
+    if point is None or share <= 0:
+        return None
+    weight_variance, bias_variance, fixed_point = point
+    return CriticalPoint(share * weight_variance, share * bias_variance, fixed_point)
+
+
+@functools.lru_cache(maxsize=256)
+@in_float64
+def default_variances(phi: Activation) -> tuple[float, float]:
+    """The critical variances; without any, no biases and weights that map variance 1 to itself."""
+    if point := _critical_point(phi):
+        return point.weight_variance, point.bias_variance
+    square, _, _ = _averages(phi, 1.0)
+    if not 0 < square < np.inf:
+        raise InvalidInput("The activation has no default variances: give both.")
+    return 1 / square, 0.0
+
+
+@functools.lru_cache(maxsize=256)
+@in_float64
+def _critical_point(phi: Activation) -> CriticalPoint | None:
+    if isinstance(phi, LeakyReLU):
+        return CriticalPoint(2 / (1 + phi.slope**2), 0.0, 1.0)
+    value, slope, curvature, third = map(float, _at(phi, np.zeros(1))[:, 0])
+    at_origin = CriticalPoint(slope**-2, 0.0, 0.0) if abs(value) < 1e-14 < abs(slope) else None
+    # Near the origin K -> K (1 + a K); it attracts if a = phi'''/phi' + 3/4 (phi''/phi')^2 <= 0.
+    if at_origin and third * slope + 0.75 * curvature**2 <= 0:
+        return at_origin
+    return _away_from_origin(phi) or at_origin
+
+
+def _away_from_origin(phi: Activation) -> CriticalPoint | None:
+    """The first root of <phi phi''> that needs no negative bias variance."""
+    from scipy.optimize import brentq  # slow to import, and few activations get here
+
+    signs = np.sign([_averages(phi, variance)[2] for variance in _SEARCHED_VARIANCES])
+    for index in np.flatnonzero(signs[:-1] * signs[1:] < 0):
+        bracket = _SEARCHED_VARIANCES[index : index + 2]
+        variance = brentq(lambda k: _averages(phi, k)[2], *bracket, xtol=1e-13)
+        square, slope_square, _ = _averages(phi, variance)
+        if (bias_variance := variance - square / slope_square) >= 0:
+            return CriticalPoint(1 / slope_square, bias_variance, variance)
+    return None
+
+
+def _averages(phi: Activation, variance: float) -> list[float]:
+    """<phi^2>, <phi'^2> and <phi phi''>."""
+    nodes, weights = normal_grid(_GRID_POINTS)
+    value, slope, curvature, _ = _at(phi, np.sqrt(variance) * nodes)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return [float(weights @ term) for term in (value**2, slope**2, value * curvature)]
+
+
+def _at(phi: Activation, z: Floats) -> Floats:
+    """phi and its first three derivatives, by one compiled program for all our calls."""
+    return np.array(_derivatives(phi, pad_to(z, _GRID_POINTS)))[:, : len(z)]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _derivatives(phi: Activation, z: jax.Array) -> list[jax.Array]:
+    return [derivative(phi, order)(z) for order in range(4)]

@@ -1,0 +1,1 @@
+"""Networks at initialisation: kernels, couplings and the graph process."""

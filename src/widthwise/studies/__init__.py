@@ -1,0 +1,1 @@
+"""The theory put to work: tuning, advice, verification and the papers' results."""
