@@ -101,7 +101,7 @@ class KernelSolver:
 
 
 def spectrum(kernel: Floats) -> tuple[Floats, Floats]:
-    """Ascending eigenvalues and their vectors (as columns); those lost in rounding are exactly 0."""
+    """Ascending eigenvalues, exactly 0 where lost in rounding, and their vectors as columns."""
     values, vectors = scipy.linalg.eigh(kernel, driver="evd", check_finite=False)
     resolved = values > _EPS * max(math.sqrt(len(kernel)), 16) * max(values[-1], 0.0)
     return np.where(resolved, values, 0.0), vectors
