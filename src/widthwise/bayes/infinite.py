@@ -1,0 +1,39 @@
+"""The posterior at infinite width: a Gaussian process with the NNGP kernel."""
+
+import numpy as np
+
+from widthwise.bayes.problem import Posterior, Problem
+from widthwise.core.arrays import Floats
+from widthwise.core.limits import require_memory
+from widthwise.core.linalg import KernelSolver
+from widthwise.core.results import Moments
+from widthwise.prior.kernels import kernel_diagonals, nngp
+
+
+class InfiniteWidth(Posterior):
+    """With C = K + noise I: mean k.C^-1 y, covariance K_test - k.C^-1 k."""
+
+    method = "infinite"
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        # Without noise, a singular kernel needs a basis of its span beside the factor.
+        matrices = 1.2 if problem.noise else 4.0
+        require_memory(
+            "The posterior",
+            self._rows,
+            lambda rows: rows * (matrices * rows + 3 * self._block_rows),
+        )
+        self._solver = KernelSolver(nngp(problem.net, problem.x), problem.noise, overwrite=True)
+        self._white_targets = self._solver.whiten(problem.targets)
+        self.log_evidence = self._solver.log_density(problem.targets)
+
+    def _moments(self, x_test: Floats, covariance: bool) -> Moments:
+        net, x = self._problem.net, self._problem.x
+        white = self._solver.whiten(nngp(net, x_test, x).T)
+        variance = kernel_diagonals(net, x_test).nngp - np.einsum("at,at->t", white, white)
+        return Moments(
+            white.T @ self._white_targets,
+            np.maximum(variance, 0.0)[:, None],  # only rounding takes it below
+            nngp(net, x_test) - white.T @ white if covariance else None,
+        )

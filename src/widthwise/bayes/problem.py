@@ -1,0 +1,62 @@
+"""The checked question that every method starts from, and the base of every answer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from widthwise.core.arrays import Floats
+from widthwise.core.checks import as_inputs, as_number, as_targets
+from widthwise.core.repeats import merge_repeats
+from widthwise.core.results import Fit
+from widthwise.networks.activations import LINEAR
+from widthwise.networks.mlp import Network, as_network
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A network, training rows and the likelihood's variance. Without noise no row repeats."""
+
+    net: Network
+    x: Floats
+    y: Floats
+    noise: float
+
+    @property
+    def targets(self) -> Floats:
+        """`y` as (rows, outputs), whatever form the user gave it."""
+        return self.y.reshape(len(self.y), -1)
+
+
+def as_problem(net: Network, x: ArrayLike, y: ArrayLike, noise: float) -> Problem:
+    """Check the arguments. Without noise, equal rows become one with their average target."""
+    net, x = as_network(net), as_inputs(x)
+    y, noise = as_targets(y, len(x)), as_number(noise, "noise", at_least=0)
+    if noise > 0:
+        return Problem(net, x, y, noise)
+    distinct = merge_repeats(x, y)
+    if net.phi == LINEAR and len(distinct.x) < len(x):
+        # A linear network cannot reach every target, and in least squares each repeat counts.
+        features = np.column_stack([x, np.full(len(x), float(net.bias_variance > 0))])
+        distinct = merge_repeats(x, features @ np.linalg.lstsq(features, y)[0])
+    return Problem(net, distinct.x, distinct.y, noise)
+
+
+class Posterior(Fit):
+    """A network's Bayesian posterior, by theory.
+
+    Attributes:
+        log_evidence: The log density of the targets under the prior, with every constant.
+        log_evidence_se: Its standard error; zero where nothing was sampled.
+    """
+
+    log_evidence: float
+    log_evidence_se: float = 0.0
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.x, problem.y)
+        self._problem = problem
+
+    def _summary(self) -> dict[str, str]:
+        error = f" ± {self.log_evidence_se:.2g}" if self.log_evidence_se else ""
+        return super()._summary() | {"log_evidence": f"{self.log_evidence:.6g}{error}"}
