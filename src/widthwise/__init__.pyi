@@ -1,3 +1,6 @@
+from . import simulate as simulate
+from . import studies as studies
+from .bayes.posterior import posterior as posterior
 from .core.errors import InvalidInput as InvalidInput
 from .core.errors import OutOfRange as OutOfRange
 from .core.errors import WidthwiseError as WidthwiseError
@@ -9,5 +12,8 @@ from .networks.algorithms import GradientFlow as GradientFlow
 from .networks.criticality import critical_point as critical_point
 from .networks.mlp import MLP as MLP
 from .networks.mlp import ShapedMLP as ShapedMLP
+from .prior.kernels import Kernels as Kernels
+from .prior.kernels import kernels as kernels
+from .training.trained import trained as trained
 
 __version__: str

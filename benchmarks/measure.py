@@ -1,0 +1,40 @@
+"""Timers, a memory gauge and a table printer, shared by the benchmarks."""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+
+
+def seconds(function):
+    """Wall time of one call."""
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def cold_and_warm(function, repeats=3):
+    """Wall time of the first call, and the best of the next `repeats`."""
+    return seconds(function), min(seconds(function) for _ in range(repeats))
+
+
+def peak_gigabytes():
+    """The most memory that this process has held."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+
+
+def in_fresh_process(module, *arguments, python=sys.executable):
+    """Run `python -m module arguments`, and return the JSON on the last line that it prints."""
+    command = [python, "-m", module, *map(str, arguments)]
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return json.loads(output.splitlines()[-1])
+
+
+def print_table(header, rows):
+    """Print a Markdown table; floats get three digits."""
+    for row in (header, ["---"] * len(header), *rows):
+        cells = (f"{float(f'{cell:.3g}'):,g}" if isinstance(cell, float) else cell for cell in row)
+        print("| " + " | ".join(map(str, cells)) + " |")
+    print()
