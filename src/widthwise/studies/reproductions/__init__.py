@@ -1,0 +1,1 @@
+"""The papers' figures and tables, recomputed. Each module here offers some `@reproduction`s."""
