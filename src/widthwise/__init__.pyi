@@ -1,5 +1,6 @@
 from . import simulate as simulate
 from . import studies as studies
+from . import traceable as traceable
 from .bayes.posterior import posterior as posterior
 from .core.errors import InvalidInput as InvalidInput
 from .core.errors import OutOfRange as OutOfRange

@@ -29,7 +29,8 @@ def averages(phi: Activation, orders: tuple[Order, ...], pair: Pair) -> list[Arr
     by_series = len(form.weights) > 1 and pair.cov.ndim > 1
     curved = (mixture_averages if by_series else blurred_averages)(form, orders, pair)
     # Parity keeps the straight part uncorrelated with the curved one.
-    straight = {(0, 0): form.constant**2 + form.linear**2 * pair.cov, (1, 1): form.linear**2}
+    line = form.linear**2 * pair.cov if form.linear else form.constant**2
+    straight = {(0, 0): line, (1, 1): form.linear**2}
     return [part + straight.get(order, 0.0) for order, part in zip(orders, curved, strict=True)]
 
 

@@ -20,6 +20,7 @@ class Blurred(NamedTuple):
     """phi(z) = constant + linear z + sum_k weights_k shape(z; blurs_k).
 
     The shape is "corner" itself, its derivative "step", or "gate", which is z times the step.
+    At most one of `linear` and `constant` is not 0.
     """
 
     shape: str

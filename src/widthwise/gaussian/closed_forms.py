@@ -21,7 +21,7 @@ def sine_average(order: Order, pair: Pair) -> Array:
 
 
 def cubic_average(coefficient: float, order: Order, pair: Pair) -> Array:
-    """sum_n <phi^(i+n)> <phi^(j+n)> cov^n / n!, where only the first and third derivatives count."""
+    """sum_n <phi^(i+n)> <phi^(j+n)> cov^n / n!; only means of phi' and phi''' count."""
     i, j = order
     means_a, means_b = (
         {1: 1 + 3 * coefficient * variance, 3: 6 * coefficient}

@@ -33,8 +33,8 @@ def numerical_averages(phi: Elementwise, orders: tuple[Order, ...], pair: Pair) 
     values_a, values_b = sampled(pair.var_a), sampled(pair.var_b)
 
     def series(order: Array) -> Array:
-        a = _expansion(values_a[order[0]], nodes, weights)
-        b = _expansion(values_b[order[1]], nodes, weights)
+        a = expansion(values_a[order[0]], nodes, weights)
+        b = expansion(values_b[order[1]], nodes, weights)
         ones = jnp.ones_like(correlation)
         total, unfinished = sum_series(a, b, ones, correlation, tolerance, _MAX_TERMS)
         return jnp.where(unfinished, jnp.nan, total)
@@ -42,7 +42,7 @@ def numerical_averages(phi: Elementwise, orders: tuple[Order, ...], pair: Pair) 
     return list(jax.lax.map(series, jnp.array(orders)))
 
 
-def _expansion(values: Array, nodes: Array, weights: Array) -> Expansion:
+def expansion(values: Array, nodes: Array, weights: Array) -> Expansion:
     """Coefficients of the function with these values at the nodes; Parseval gives the tail."""
     energy = values**2 @ weights
 
@@ -65,7 +65,7 @@ def _expansion(values: Array, nodes: Array, weights: Array) -> Expansion:
 def _obeys_stein(
     value: Array, slope: Array, variance: Array, nodes: Array, weights: Array, tolerance: float
 ) -> Array:
-    """Whether integration by parts holds on the grid: a fast oscillation can pass for a slow one."""
+    """Whether integration by parts holds on the grid, where a fast wave can pass for a slow one."""
     slope = jnp.sqrt(variance)[..., None] * slope
     odd = (value * nodes - slope) @ weights
     even = (value * (nodes**2 - 1) - slope * nodes) @ weights

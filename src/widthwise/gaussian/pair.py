@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 Order = tuple[int, int]
@@ -37,30 +35,35 @@ def snap_to_floor(value: Array, floor: Array | float, scale: Array | float = 1.0
 
 
 def arcsin(sine: Array, cosine: Array) -> Array:
-    """The angle with this sine and this non-negative cosine, to a relative 2e-15.
+    """The angle with this sine and this non-negative cosine, to a relative 5e-15.
 
-    XLA's own float64 arcsin is a scalar call; a polynomial fuses and vectorises. The angle over
-    its sine is analytic in the cosine, so one polynomial serves the whole range.
+    XLA's own float64 arcsin is a scalar call; a ratio of polynomials vectorises. The angle over its
+    sine is analytic in the cosine, so one ratio serves the whole range.
     """
-    centred = 2 * cosine - 1
-    square = centred * centred
-    # Two short chains of multiplications keep the processor fuller than one long one.
-    even, odd = (_horner(_ANGLE_OVER_SINE[parity::2], square) for parity in (0, 1))
-    return sine * (even + centred * odd)
+    return sine * _horner(_NUMERATOR, cosine) / _horner(_DENOMINATOR, cosine)
 
 
-def _horner(coefficients: list[float], x: jax.Array) -> Array:
-    total = jnp.full_like(x, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
+def _horner(coefficients: tuple[float, ...], x: Array) -> Array:
+    total = jnp.full_like(x, coefficients[0])
+    for coefficient in coefficients[1:]:
         total = total * x + coefficient
     return total
 
 
-def _fit_angle_over_sine(degree: int) -> list[float]:
-    nodes = np.polynomial.chebyshev.chebpts1(4 * degree)
-    ratio = 1 / np.sinc(np.arccos((nodes + 1) / 2) / np.pi)
-    fit = np.polynomial.chebyshev.chebfit(nodes, ratio, degree)
-    return np.polynomial.chebyshev.cheb2poly(fit).tolist()
-
-
-_ANGLE_OVER_SINE = _fit_angle_over_sine(18)
+# A least-squares fit of arccos(c) / sqrt(1 - c^2) on [0, 1], exact at 0; highest power first.
+_NUMERATOR = (
+    0.00015777561760198184,
+    0.03538481296871856,
+    0.48988647042489636,
+    2.0102744564579504,
+    3.088169691205244,
+    1.5707963267948966,
+)
+_DENOMINATOR = (
+    0.007588026400472718,
+    0.1616172214965068,
+    0.9862013922587634,
+    2.4366532350992887,
+    2.6026096582142495,
+    1.0,
+)

@@ -46,6 +46,10 @@ class Network:
         """Whether the network is a bare product of weight matrices."""
         return self.phi == LINEAR and self.bias_variance == 0 and self.residual == 0
 
+    def left_open(self, name: str) -> bool:
+        """Whether this argument was left to its default."""
+        return self._arguments.get(name, 0) is None
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some arguments changed. What was left to its default is worked out anew."""
         return type(self)(**(self._arguments | changes))

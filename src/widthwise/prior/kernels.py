@@ -53,8 +53,9 @@ def nngp(net: Network, x: ArrayLike, x2: ArrayLike | None = None) -> Floats:
 @in_float64
 def kernel_diagonals(net: Network, x: ArrayLike) -> Kernels:
     """Each row's kernels with itself."""
-    net = as_network(net)
-    parts = [_checked(net, block, "x")[:, -1].copy() for block in tiles.split(net, as_inputs(x))]
+    net, x = as_network(net), as_inputs(x)
+    blocks = tiles.split(net, x, tiles.tile_side(len(x)))
+    parts = [_checked(net, block, "x")[:, -1].copy() for block in blocks]
     return Kernels(*np.concatenate(parts, axis=1) * net.output_scale**2)
 
 
@@ -81,6 +82,7 @@ def _evaluate(
     stops = list(stops)
     x = as_inputs(x)
     x2 = None if x2 is None else as_inputs(x2, "x2", x.shape[1])
+    side = tiles.tile_side(len(x) if x2 is None else max(len(x), len(x2)))
 
     def floats(rows: int) -> float:
         columns = rows if x2 is None else len(x2)
@@ -88,7 +90,7 @@ def _evaluate(
         return count * len(stops) * rows * columns + (rows + columns) * per_row
 
     def prepare(inputs: Floats, name: str) -> tuple[list[tiles.Block], Floats]:
-        blocks = list(tiles.split(net, inputs))
+        blocks = tiles.split(net, inputs, side)
         return blocks, np.hstack([_checked(net, block, name)[0, stops] for block in blocks])
 
     require_memory("The kernel", len(x), floats)
@@ -100,9 +102,9 @@ def _evaluate(
 
 
 def _checked(net: Network, block: tiles.Block, name: str) -> Floats:
-    """A block's diagonals as (2, depth + 1, rows). They bound every entry, so they find all trouble."""
+    """A block's diagonals as (2, depth + 1, rows). They bound every entry, so they find trouble."""
     rows = block.rows
-    diagonals = np.array(block.diagonals)[:, : net.depth + 1, : rows.stop - rows.start]
+    diagonals = np.array(block.side.diagonals)[:, : net.depth + 1, : rows.stop - rows.start]
     bad = ~(diagonals < _LARGEST / max(net.output_scale, 1.0) ** 2).all(axis=0)
     if isinstance(net.phi, Cubic):
         linear_growth = net.weight_variance ** np.arange(net.depth + 1.0)[:, None]

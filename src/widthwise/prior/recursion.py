@@ -41,6 +41,11 @@ class State(NamedTuple):
     ntk: Array | None
 
 
+def overlaps(x_a: Array, x_b: Array, equal: Array) -> Array:
+    """x.x' / n0, but 0 for `equal` rows: they are the slowest to sum, and `finish` has them."""
+    return jnp.where(equal, 0.0, x_a @ x_b.T / x_a.shape[1])
+
+
 def first_layer(layers: Layers, overlap: Array, with_ntk: bool) -> State:
     """The kernels of the first preactivations, from the inputs' overlaps x.x' / n0."""
     ntk = layers.bias_rate + layers.weight_rate * overlap if with_ntk else None
@@ -85,15 +90,12 @@ def propagate(
     return jax.lax.fori_loop(start, stop, step, state)
 
 
-def copy_diagonal(state: State, equal: Array, a: State, b: State, layer: Any) -> State:
-    """Give pairs of `equal` rows the diagonal's values, which no rounding has pushed apart.
+def finish(state: State, equal: Array, a: State, b: State, layer: Any, scale: Any) -> State:
+    """Give pairs of `equal` rows the diagonal's values, which no rounding has moved, and scale."""
 
-    Those pairs enter `propagate` with overlap 0: a correlation of 1 is the slowest to sum.
-    """
-
-    def copy(block: Array | None, stack_a: Array, stack_b: Array) -> Array | None:
+    def complete(block: Array | None, stack_a: Array, stack_b: Array) -> Array | None:
         # Taking both rows gives the gradient of a symmetric function.
         diagonal = stack_a[layer, :, None] / 2 + stack_b[layer, None] / 2
-        return None if block is None else jnp.where(equal, diagonal, block)
+        return None if block is None else scale * jnp.where(equal, diagonal, block)
 
-    return State(*map(copy, state, a, b))
+    return State(*map(complete, state, a, b))

@@ -1,13 +1,12 @@
-"""The recursion on square tiles: each stays in cache through all layers, and all share one program."""
+"""The recursion on square tiles, which stay in cache through all layers and share one program."""
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -17,32 +16,47 @@ from widthwise.networks.mlp import Network
 from widthwise.prior import recursion
 from widthwise.prior.recursion import Layers, State
 
+_Job = TypeVar("_Job")
+_Result = TypeVar("_Result")
 
-class Block(NamedTuple):
-    """A run of rows, padded to the tile's side, with all that a tile needs to know of them."""
 
-    rows: slice
-    x: Array
+class Side(NamedTuple):
+    """What a tile needs to know of its rows. Equal rows, and no others, share a fingerprint."""
+
     fingerprint: Array
     diagonals: State
 
 
-def tile_side() -> int:
-    """Rows on a tile's side: a CPU wants it in cache, an accelerator wants many entries."""
-    return int(os.environ.get("TILE", 128)) if jax.default_backend() == "cpu" else 1024
+class Block(NamedTuple):
+    """A run of rows, padded with zeros to the tile's side."""
+
+    rows: slice
+    x: Array
+    side: Side
 
 
-def split(net: Network, x: Floats) -> Iterator[Block]:
-    """The blocks of `x`, with their diagonals."""
-    side, features = tile_side(), x.shape[1]
+def tile_side(rows: int) -> int:
+    """One side for a handful of rows and one for the rest: each costs a compilation."""
+    if rows <= 48:
+        return 48
+    # A CPU wants a tile in cache, and transposes a power of two slowly.
+    return 336 if jax.default_backend() == "cpu" else 1024
+
+
+def split(net: Network, x: Floats, size: int) -> list[Block]:
+    """The blocks of `size` rows of `x`, with their diagonals."""
+    features = x.shape[1]
     probe = np.random.default_rng(0).standard_normal(features)
-    for rows in blocks(len(x), side):
-        part = pad_to(x[rows], side)
+
+    def prepare(rows: slice) -> Block:
+        part = x[rows] if rows.stop - rows.start == size else pad_to(x[rows], size)
         # Unlike BLAS, einsum sums every row in the same order, so equal rows get equal numbers.
         overlap = np.einsum("ij,ij->i", part, part) / features
         fingerprint = np.einsum("ij,j->i", part, probe)
-        diagonals = _diagonals(net.phi, Layers.of(net), overlap, bucket(net.depth + 1))
-        yield Block(rows, jax.device_put(part), jax.device_put(fingerprint), diagonals)
+        side = _side(net.phi, Layers.of(net), overlap, fingerprint, bucket(net.depth + 1))
+        return Block(rows, jax.device_put(part), side)
+
+    return _on_all_cores(prepare, blocks(len(x), size))
 
 
 def fill(
@@ -60,17 +74,16 @@ def fill(
     """
     layers, symmetric = Layers.of(net), row_blocks is column_blocks
 
-    @in_float64
     def fill_tile(tile: tuple[Block, Block]) -> None:
         a, b = tile
-        state = _first(layers, _overlap(a.x, b.x), a[2:], b[2:], with_ntk=out.shape[1] == 2)
+        state = _first_layer(layers, a.x, b.x, a.side, b.side, with_ntk=out.shape[1] == 2)
         for start, stop, kernels in zip([0, *stops], stops, out, strict=False):
-            state, finished = _advance(net.phi, layers, state, a[2:], b[2:], start, stop, scale)
+            state, finished = _advance(net.phi, layers, state, a.side, b.side, start, stop, scale)
             for kernel, values in zip(kernels, finished, strict=False):
                 target = kernel[a.rows, b.rows]
                 values = np.asarray(values)[: target.shape[0], : target.shape[1]]
                 if symmetric and a is b:
-                    values = np.maximum(values, values.T)
+                    values = np.maximum(values, values.T)  # they differ in rounding
                 elif symmetric:
                     kernel[b.rows, a.rows] = values.T
                 target[...] = values
@@ -80,30 +93,34 @@ def fill(
         for index, a in enumerate(row_blocks)
         for b in column_blocks[index if symmetric else 0 :]
     ]
-    fill_tile(tiles[0])  # compile once, not once a thread
+    _on_all_cores(fill_tile, tiles)
+
+
+def _on_all_cores(work: Callable[[_Job], _Result], jobs: Sequence[_Job]) -> list[_Result]:
+    work = in_float64(work)
+    if len(jobs) == 1:
+        return [work(jobs[0])]
     pool = ThreadPoolExecutor(os.cpu_count())
     try:
-        list(pool.map(fill_tile, tiles[1:]))
+        return list(pool.map(work, jobs))
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the rest
 
 
-_diagonals = jax.jit(recursion.diagonals, static_argnums=(0, 3))
-_Side = tuple[Array, State]
+@functools.partial(jax.jit, static_argnums=(0, 4))
+def _side(phi: Activation, layers: Layers, overlap: Array, fingerprint: Array, slots: int) -> Side:
+    return Side(fingerprint, recursion.diagonals(phi, layers, overlap, slots))
 
 
-@jax.jit
-def _overlap(x_a: Array, x_b: Array) -> Array:
-    return x_a @ x_b.T / x_a.shape[1]
+def _equal(a: Side, b: Side) -> Array:
+    same_length = a.diagonals.nngp[0, :, None] == b.diagonals.nngp[0]
+    return same_length & (a.fingerprint[:, None] == b.fingerprint)
 
 
-def _equal(a: _Side, b: _Side) -> Array:
-    return (a[0][:, None] == b[0]) & (a[1].nngp[0, :, None] == b[1].nngp[0])
-
-
+# A program of its own, so that a new number of features compiles only this much.
 @functools.partial(jax.jit, static_argnames="with_ntk")
-def _first(layers: Layers, overlap: Array, a: _Side, b: _Side, with_ntk: bool) -> State:
-    return recursion.first_layer(layers, jnp.where(_equal(a, b), 0.0, overlap), with_ntk)
+def _first_layer(layers: Layers, x_a: Array, x_b: Array, a: Side, b: Side, with_ntk: bool) -> State:
+    return recursion.first_layer(layers, recursion.overlaps(x_a, x_b, _equal(a, b)), with_ntk)
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
@@ -111,12 +128,12 @@ def _advance(
     phi: Activation,
     layers: Layers,
     state: State,
-    a: _Side,
-    b: _Side,
+    a: Side,
+    b: Side,
     start: int,
     stop: int,
     scale: float,
 ) -> tuple[State, State]:
-    state = recursion.propagate(phi, layers, state, a[1], b[1], start, stop)
-    finished = recursion.copy_diagonal(state, _equal(a, b), a[1], b[1], stop)
-    return state, jax.tree.map(lambda kernel: scale * kernel, finished)
+    """The state to go on from, and the finished kernels at `stop`."""
+    state = recursion.propagate(phi, layers, state, a.diagonals, b.diagonals, start, stop)
+    return state, recursion.finish(state, _equal(a, b), a.diagonals, b.diagonals, stop, scale)
