@@ -75,6 +75,8 @@ class _Corners:
         floor = 0.0 if self.sharp else self.share_a + self.share_b * (1 - self.share_a)
         self.sine = pair.cov * (self.inverse_a * self.inverse_b)
         self.cosine = jnp.sqrt(snap_to_floor(1 - self.sine**2, floor))
+        if self.sharp:  # or rounding would grow with depth until parallel rows parted
+            self.sine = jnp.where(self.cosine > 0, self.sine, jnp.copysign(1.0, self.sine))
         self.angle = arcsin(self.sine, self.cosine)
 
     @property

@@ -16,7 +16,7 @@ from jax import Array
 from widthwise.core.arrays import Floats, blocks, in_float64, pad_to
 from widthwise.core.quadrature import normal_grid
 from widthwise.gaussian.mehler import sum_series
-from widthwise.gaussian.numerical import _expansion
+from widthwise.gaussian.numerical import expansion
 from widthwise.networks.activations import Activation, LeakyReLU, derivative
 
 _POINTS = 385
@@ -110,7 +110,7 @@ def _pair_tile(phi: Activation, var_a: Array, cosine: Array, var_b: Array) -> Ar
         return jnp.stack([s**3, s**2, s, s**2 * ds, s * ds, ds])
 
     def series(pair: tuple[Array, Array]) -> Array:
-        a, b = (_expansion(values, nodes, weights) for values in pair)
+        a, b = (expansion(values, nodes, weights) for values in pair)
         return sum_series(a, b, jnp.ones_like(cosine), cosine, _TOLERANCE, _MAX_TERMS)[0]
 
     partners = factors(var_b[None])[jnp.array([2, 1, 0, 5, 4, 3])]
