@@ -10,4 +10,12 @@ class InvalidInput(WidthwiseError):
 
 
 class OutOfRange(WidthwiseError):
-    """A meaningful question that the chosen method, or this machine, cannot answer reliably."""
+    """A meaningful question that the chosen method, or this machine, cannot answer reliably.
+
+    Attributes:
+        width: Where the network is too narrow for theory, a width from which it should hold.
+    """
+
+    def __init__(self, message: str, width: int | None = None) -> None:
+        super().__init__(message)
+        self.width = width
