@@ -1,0 +1,19 @@
+"""Real networks: the ground truth for every prediction. Nothing here uses the theory."""
+
+from widthwise.simulate.ensemble import SimulatedEnsemble, trained, trained_work
+from widthwise.simulate.prior_draws import PriorDraws, prior
+from widthwise.simulate.sampled import SimulatedPosterior, posterior, posterior_work
+from widthwise.simulate.single import RealNetwork, network
+
+__all__ = [
+    "PriorDraws",
+    "RealNetwork",
+    "SimulatedEnsemble",
+    "SimulatedPosterior",
+    "network",
+    "posterior",
+    "posterior_work",
+    "prior",
+    "trained",
+    "trained_work",
+]

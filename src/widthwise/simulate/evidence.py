@@ -1,0 +1,72 @@
+"""The evidence by annealed importance sampling, from the prior to the posterior.
+
+Each run starts at a draw from the prior and raises the likelihood's power from 0 to 1, with one
+move at each power. Its weight is an unbiased estimate of the evidence. A pilot run spaces the
+powers evenly in thermodynamic length, the integral of std(log likelihood) d power.
+"""
+
+import functools
+import math
+from concurrent.futures import Executor
+
+import numpy as np
+
+from widthwise.core.arrays import Floats, in_float64
+from widthwise.core.errors import OutOfRange
+from widthwise.core.executors import run_tasks
+from widthwise.simulate.hamiltonian import from_prior, move, tuned
+from widthwise.simulate.target import Target
+
+_PILOT_POWERS = np.linspace(0, 1, 17) ** 5
+_PILOT_MOVES = 16
+_RUNS = 24
+_FEWEST_EFFECTIVE_RUNS = 5
+_MOST_POWERS = 4096
+
+
+def log_evidence(
+    target: Target, moves: int, seed: int, executor: Executor | None
+) -> tuple[float, float]:
+    """The log evidence and its standard error, from at least about `moves` moves."""
+    ((length, steps),) = run_tasks(functools.partial(_pilot, target), [seed], executor, "Annealing")
+    # With this many powers the log weights have a variance of about a half, or less.
+    count = math.ceil(max(moves / _RUNS, 4 * length[-1] ** 2))
+    while count <= max(_MOST_POWERS, moves):
+        powers = np.interp(np.linspace(0, length[-1], count + 1), length, _PILOT_POWERS)
+        anneal = functools.partial(_anneal, target, powers, np.interp(powers, _PILOT_POWERS, steps))
+        streams = [(seed, 2, count, run) for run in range(_RUNS)]
+        log_weights = np.array(list(run_tasks(anneal, streams, executor, "Annealing")))
+        weights = np.exp(log_weights - log_weights.max())
+        if weights.sum() ** 2 >= _FEWEST_EFFECTIVE_RUNS * np.sum(weights**2):
+            error = weights.std(ddof=1) / weights.mean() / math.sqrt(_RUNS)
+            return target.constant + float(log_weights.max() + np.log(weights.mean())), float(error)
+        count *= 4
+    raise OutOfRange(
+        "The posterior of these real networks is too far from their prior to measure the evidence "
+        "by annealing: use more noise, fewer rows or a wider network."
+    )
+
+
+@in_float64
+def _pilot(target: Target, seed: int) -> tuple[Floats, Floats]:
+    """At each pilot power, the thermodynamic length so far and a good step."""
+    chain, spreads, steps = from_prior(target, (seed, 1)), [], []
+    for power in _PILOT_POWERS:
+        likelihoods = []
+        for _ in range(_PILOT_MOVES):
+            chain = tuned(move(target, chain, power), 0.6)
+            likelihoods.append(chain.log_likelihood)
+        spreads.append(np.std(likelihoods[_PILOT_MOVES // 4 :], ddof=1) + 1e-9)
+        steps.append(chain.step)
+    pieces = np.diff(_PILOT_POWERS) * (np.array(spreads[1:]) + spreads[:-1]) / 2
+    return np.r_[0, np.cumsum(pieces)], np.array(steps)
+
+
+@in_float64
+def _anneal(target: Target, powers: Floats, steps: Floats, stream: tuple[int, ...]) -> float:
+    chain = from_prior(target, stream)
+    log_weight = powers[1] * chain.log_likelihood
+    for power, following, step in zip(powers[1:], powers[2:], steps[1:], strict=False):
+        chain = move(target, chain._replace(step=step), power)
+        log_weight += (following - power) * chain.log_likelihood
+    return log_weight

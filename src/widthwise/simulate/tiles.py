@@ -1,0 +1,25 @@
+"""Test rows in a few fixed sizes, so that predictions compile once and use bounded memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from widthwise.core.arrays import Floats, blocks, pad_to
+from widthwise.core.executors import stop_if_abandoned
+
+_SIZES = (16, 64, 256, 1024)
+# Rows times outputs in one pass over an ensemble or the chains.
+CELLS_A_PASS = 1 << 15
+
+
+def in_tiles(function: Callable[..., Any], *arrays: Floats, axis: int) -> Any:
+    """`function` of padded blocks of the arrays' rows; its results have those rows on `axis`."""
+    rows = len(arrays[0])
+    size = next((size for size in _SIZES if 2 * size >= rows), _SIZES[-1])
+    parts = []
+    for block in blocks(rows, size):
+        stop_if_abandoned()
+        parts.append(jax.device_get(function(*(pad_to(array[block], size) for array in arrays))))
+    return jax.tree.map(lambda *tiles: np.concatenate(tiles, axis).take(range(rows), axis), *parts)
