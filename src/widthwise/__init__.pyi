@@ -1,4 +1,6 @@
+from . import plots as plots
 from . import simulate as simulate
+from . import sklearn as sklearn
 from . import studies as studies
 from . import traceable as traceable
 from .bayes.posterior import posterior as posterior
@@ -13,8 +15,12 @@ from .networks.algorithms import GradientFlow as GradientFlow
 from .networks.criticality import critical_point as critical_point
 from .networks.mlp import MLP as MLP
 from .networks.mlp import ShapedMLP as ShapedMLP
+from .prior.couplings import Couplings as Couplings
+from .prior.couplings import couplings as couplings
 from .prior.kernels import Kernels as Kernels
 from .prior.kernels import kernels as kernels
+from .training.projectors import projectors as projectors
+from .training.single_network import SingleNetwork as SingleNetwork
 from .training.trained import trained as trained
 
 __version__: str

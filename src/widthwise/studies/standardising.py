@@ -51,12 +51,13 @@ def informative_rows(x: Floats, y: Floats) -> np.ndarray:
 
 
 class Standardised(NamedTuple):
-    """The informative rows of a table, standardised, with `y` as (rows, outputs)."""
+    """The informative `rows` of a table, standardised, with `y` as (rows, outputs)."""
 
     x: Floats
     y: Floats
     inputs: Scaler
     targets: Scaler
+    rows: np.ndarray
 
 
 def standardise(x: Floats, y: Floats, *, shared_scale: bool = False) -> Standardised:
@@ -64,4 +65,4 @@ def standardise(x: Floats, y: Floats, *, shared_scale: bool = False) -> Standard
     y = y.reshape(len(y), -1)
     rows = informative_rows(x, y)
     inputs, targets = Scaler.of(x[rows]), Scaler.of(y[rows], shared=shared_scale)
-    return Standardised(inputs.apply(x[rows]), targets.apply(y[rows]), inputs, targets)
+    return Standardised(inputs.apply(x[rows]), targets.apply(y[rows]), inputs, targets, rows)

@@ -1,0 +1,39 @@
+"""The `widthwise` command. Commands import JAX only once their arguments and files are checked."""
+
+import os
+import sys
+
+import platformdirs
+import typer
+
+from widthwise.cli.demo import demo
+from widthwise.cli.predict import predict
+from widthwise.core.errors import WidthwiseError
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    help="What a real, finite-width neural network will do, without training it.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (demo, predict):
+    app.command()(command)
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command and return its exit status. Bad input gets one sentence."""
+    try:
+        return app(arguments or ["--help"], prog_name="widthwise", standalone_mode=False) or 0
+    except (typer.TyperException, WidthwiseError) as error:
+        message = error.format_message() if isinstance(error, typer.TyperException) else str(error)
+        print("widthwise:", *message.split(), file=sys.stderr)
+        return BAD_INPUT
+
+
+def main() -> None:
+    """The console script. Unlike the library, it keeps compiled programs from run to run."""
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("widthwise"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,200 @@
+"""A model's predictions for a table, as a report, a JSON record, a CSV table and a picture."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from widthwise.cli import output
+from widthwise.cli.tables.table import Table
+from widthwise.studies.model import Classification, Regression
+from widthwise.studies.planning import DEFAULT_WIDTH, Plan, Settings
+from widthwise.studies.scores import Z95, regression_scores, root_mean_square
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_ROWS_SHOWN = 8
+
+
+def answer(settings: Settings, training: Table, testing: Table) -> "Answer":
+    """Learn from one table and predict the other."""
+    if training.schema.classes is None:
+        return NumericAnswer(Regression(settings, training.x, training.y), training, testing)
+    return ClassAnswer(Classification(settings, training.x, training.y), training, testing)
+
+
+def network_record(plan: Plan) -> dict[str, Any]:
+    """The network's description, by the names of its arguments."""
+    names = ("depth", "width", "psi", "eta", "weight_variance", "bias_variance", "output_scale")
+    numbers = {name: getattr(plan.net, name) for name in names if hasattr(plan.net, name)}
+    return {"activation": getattr(plan.net, "activation", "shaped")} | numbers
+
+
+def describe_network(plan: Plan) -> str:
+    """The network in a line."""
+    record = network_record(plan) | {"width": plan.net.width or "infinite"}
+    del record["weight_variance"]
+    parts = [f"{name.replace('_', ' ')} {output.format_cell(v)}" for name, v in record.items()]
+    return ", ".join([record["activation"], *parts[1:]])
+
+
+class Answer(ABC):
+    """What regression and classification share."""
+
+    def __init__(self, model: Regression | Classification, training: Table, testing: Table) -> None:
+        self.plan, self.fit, self.testing = model.plan, model.fit, testing
+        self.names = [column.name for column in testing.schema.targets]
+        self.remarks = []
+        if copies := len(training.x) - len(self.plan.data.x):
+            self.remarks.append(f"Counted copies of a training row once: {copies:,} left out.")
+        if self.plan.settings.width is None and self.plan.net.width not in (None, DEFAULT_WIDTH):
+            self.remarks.append(
+                f"Chose width {self.plan.net.width:,}: theory does not hold at {DEFAULT_WIDTH:,} here."
+            )
+
+    @abstractmethod
+    def _figures(self) -> dict[str, Any]:
+        """Predictions and scores, for JSON."""
+
+    @abstractmethod
+    def _columns(self) -> list[tuple[str, np.ndarray]]:
+        """The predictions as named columns."""
+
+    @abstractmethod
+    def _findings(self) -> list[str]:
+        """Lines of the report that say how well it did."""
+
+    @abstractmethod
+    def picture(self) -> "Figure":
+        """The predictions beside the targets, where those are known."""
+
+    def record(self) -> dict[str, Any]:
+        """Everything, for `--json`."""
+        stop = self.plan.stop
+        return self._figures() | {
+            "line": self.testing.lines,
+            "target": self.names[0] if len(self.names) == 1 else self.names,
+            "training_rows": len(self.plan.data.x),
+            "learning": self.plan.settings.learning,
+            "time": stop.time if stop and np.isfinite(stop.time) else None,
+            "network": network_record(self.plan),
+            "method": self.fit.method,
+            "expansion_parameter": self.fit.expansion_parameter,
+        }
+
+    def table(self) -> tuple[list[str], list[tuple]]:
+        """A header and rows: each row's line, its identifiers, any target and the predictions."""
+        table = self.testing
+        columns = [("line", table.lines), *table.identifiers.items()]
+        if table.known.any():
+            targets = np.where(table.known[:, None], table.y.reshape(len(table.y), -1), None)
+            columns += zip(self.names, targets.T, strict=True)
+        header, values = zip(*columns, *self._columns(), strict=True)
+        return list(header), list(zip(*(column.tolist() for column in values), strict=True))
+
+    def report(self, *, all_rows: bool = False) -> None:
+        """Print what was chosen, how well it did, and the first predictions or all of them."""
+        stop = self.plan.stop
+        learning = f"gradient flow to time {stop.time:.3g}" if stop else "Bayesian posterior"
+        correction = f"expansion parameter {self.fit.expansion_parameter:.2g}"
+        header, rows = self.table()
+        print(f"Network   {describe_network(self.plan)}")
+        print(f"Learning  {learning}, from {len(self.plan.data.x):,} rows")
+        print(f"Method    {self.fit.method}, {correction}")
+        print(*self._findings(), "", sep="\n")
+        output.print_table(header, rows if all_rows else rows[:_ROWS_SHOWN])
+        if not all_rows and len(rows) > _ROWS_SHOWN:
+            print(f"and {len(rows) - _ROWS_SHOWN:,} more rows")
+
+
+class NumericAnswer(Answer):
+    """Means and standard deviations."""
+
+    def __init__(self, model: Regression, training: Table, testing: Table) -> None:
+        super().__init__(model, training, testing)
+        self.noise, known = model.noise, testing.known
+        self.mean, self.std = model.predict(testing.x)
+        self.scores = {}
+        if known.any():
+            self.scores = regression_scores(testing.y[known], self.mean[known], self.std[known])
+            self._guess_error = root_mean_square(testing.y[known] - training.y.mean(axis=0))
+
+    def _figures(self) -> dict[str, Any]:
+        return {"mean": self.mean, "std": self.std, **self.scores, "noise": self.noise}
+
+    def _by_target(self, *arrays: np.ndarray) -> list[tuple]:
+        columns = (np.reshape(array, (-1, len(self.names))).T for array in arrays)
+        return list(zip(self.names, *columns, strict=True))
+
+    def _columns(self) -> list[tuple[str, np.ndarray]]:
+        return [
+            (f"{name}_{kind}" if len(self.names) > 1 else kind, values)
+            for name, mean, std in self._by_target(self.mean, self.std)
+            for kind, values in zip(
+                ("mean", "std", "lower95", "upper95"),
+                (mean, std, mean - Z95 * std, mean + Z95 * std),
+                strict=True,
+            )
+        ]
+
+    def _findings(self) -> list[str]:
+        kind = "cross-validated error" if self.plan.stop else "standard deviation"
+        noises = ", ".join(f"{std:.3g} in {n}" for n, (std,) in self._by_target(self.noise**0.5))
+        lines = [f"Noise     {kind} {noises}"]
+        if self.scores:
+            figures = self.scores["rmse"], self._guess_error, self.scores["coverage"]
+            lines += [
+                f"Score     {name}: RMSE {output.format_cell(rmse)} "
+                f"({output.format_cell(guess)} for the training mean); 95% intervals cover "
+                f"{coverage:.0%} of {self.testing.known.sum():,} test rows"
+                for name, (rmse,), (guess,), (coverage,) in self._by_target(*figures)
+            ]
+        return lines
+
+    def picture(self) -> "Figure":
+        from widthwise.plots.canvas import new_figure
+        from widthwise.plots.predictions import plot_predictions
+
+        figure, axes = new_figure(len(self.names))
+        parts = self._by_target(self.mean, self.std, self.testing.y)
+        for ax, (name, mean, std, y) in zip(axes, parts, strict=True):
+            plot_predictions(mean, std, y, name=name, ax=ax)
+        return figure
+
+
+class ClassAnswer(Answer):
+    """Labels and their probabilities."""
+
+    def __init__(self, model: Classification, training: Table, testing: Table) -> None:
+        super().__init__(model, training, testing)
+        self.classes, self.probabilities = model.classes, model.probabilities(testing.x)
+        self.labels = self.classes[self.probabilities.argmax(axis=1)]
+        self._right = (self.labels == testing.y)[testing.known]
+
+    def _figures(self) -> dict[str, Any]:
+        return {
+            "label": self.labels,
+            "probability": self.probabilities.max(axis=1),
+            **({"accuracy": self._right.mean()} if self._right.size else {}),
+            "classes": self.classes,
+            "probabilities": self.probabilities,
+        }
+
+    def _columns(self) -> list[tuple[str, np.ndarray]]:
+        each = zip((f"p({name})" for name in self.classes), self.probabilities.T, strict=True)
+        return [("label", self.labels), ("probability", self.probabilities.max(axis=1)), *each]
+
+    def _findings(self) -> list[str]:
+        if not self._right.size:
+            return []
+        accuracy, rows = self._right.mean(), self._right.size
+        return [f"Score     {self.names[0]}: accuracy {accuracy:.1%} on {rows:,} test rows"]
+
+    def picture(self) -> "Figure":
+        from widthwise.plots.canvas import new_figure
+        from widthwise.plots.predictions import plot_probabilities
+
+        figure, (ax,) = new_figure()
+        plot_probabilities(self.probabilities, self.classes, self.testing.y, ax=ax)
+        return figure

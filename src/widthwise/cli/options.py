@@ -1,0 +1,53 @@
+"""The options that mean the same in every command."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+Train = Annotated[Path, Argument(metavar="TRAIN.csv", help="The table to learn from.")]
+Target = Annotated[
+    list[str], Option(metavar="COL", help="The column to predict; repeat it for several.")
+]
+Ignore = Annotated[
+    list[str] | None, Option(metavar="COL", help="A column to leave out; may be repeated.")
+]
+Classify = Annotated[bool, Option("--classify", help="Take a numeric target as class labels.")]
+Encoding = Annotated[str, Option(metavar="NAME", help="The text encoding of the files.")]
+Decimal = Annotated[
+    Literal["point", "comma"] | None, Option(help="The decimal mark, where a file is ambiguous.")
+]
+
+Depth = Annotated[int | None, Option(help="Hidden layers.  [default: 2; shaped: 16]")]
+Width = Annotated[
+    int | None, Option(help="Neurons in each hidden layer.  [default: 1024, or as theory needs]")
+]
+Activation = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="linear, relu, abs, erf, gelu, sin, tanh, sigmoid, swish, softplus or shaped.  "
+        "[default: erf]",
+    ),
+]
+Psi = Annotated[float | None, Option(help="A shaped network's cubic term.  [default: -0.5]")]
+Eta = Annotated[float | None, Option(help="A shaped network's excess variance.  [default: 0]")]
+
+Learning = Annotated[
+    Literal["bayes", "training"], Option(help="The Bayesian posterior, or the trained ensemble.")
+]
+Method = Annotated[
+    Literal["auto", "resummed", "first-order", "large-depth", "infinite"],
+    Option(metavar="NAME", help="auto, resummed, first-order, large-depth or infinite."),
+]
+Noise = Annotated[
+    float | None, Option(help="Noise variance, in squared target units.  [default: by evidence]")
+]
+Time = Annotated[float | None, Option(help="Training time.  [default: by cross-validation]")]
+Seed = Annotated[int, Option(min=0, help="Seeds the held-out rows and all sampling.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+]
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object instead of a report.")]
+Plot = Annotated[Path | None, Option(metavar="FILE", help="Save a picture: .png, .svg or .pdf.")]

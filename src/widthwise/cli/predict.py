@@ -1,0 +1,64 @@
+"""`widthwise predict`: predictions with error bars for a table."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from widthwise.cli import options, output
+
+
+def predict(
+    train: options.Train,
+    target: options.Target,
+    test: Annotated[
+        Path | None,
+        Option(metavar="TEST.csv", help="The rows to predict.  [default: a held-out fifth]"),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the predictions as CSV.")
+    ] = None,
+    plot: options.Plot = None,
+    json: options.Json = False,
+    depth: options.Depth = None,
+    width: options.Width = None,
+    activation: options.Activation = None,
+    psi: options.Psi = None,
+    eta: options.Eta = None,
+    learning: options.Learning = "bayes",
+    method: options.Method = "auto",
+    noise: options.Noise = None,
+    time: options.Time = None,
+    seed: options.Seed = 0,
+    ignore: options.Ignore = None,
+    classify: options.Classify = False,
+    encoding: options.Encoding = "utf-8",
+    decimal: options.Decimal = None,
+) -> None:
+    """Predict a column of a table, with error bars."""
+    from widthwise.cli.tables.table import Reading, hold_out, read_test_table, read_training_table
+
+    output.check_destinations(table=out, picture=plot, inputs=(train, test))
+    reading = Reading(target, ignore or (), classify, encoding, decimal)
+    training = read_training_table(train, reading)
+    if test is None:
+        training, testing = hold_out(training, seed)
+    else:
+        testing = read_test_table(test, training.schema, reading)
+
+    from widthwise.cli.answers import answer
+    from widthwise.studies.planning import Settings
+
+    settings = Settings(
+        learning, depth, width, activation, psi, eta, method, noise=noise, time=time, seed=seed
+    )
+    result = answer(settings, training, testing)
+    output.remark(*dict.fromkeys(training.remarks + testing.remarks + result.remarks))
+    if out:
+        output.write_csv(out, *result.table())
+    if plot:
+        output.write_picture(plot, result.picture())
+    if json:
+        output.print_json(result.record())
+    else:
+        result.report(all_rows=test is not None and out is None)

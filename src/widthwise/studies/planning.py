@@ -1,0 +1,123 @@
+"""Settle everything that the user of the command or an estimator leaves open."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widthwise.bayes.posterior import posterior
+from widthwise.core.arrays import Floats
+from widthwise.core.checks import as_choice, as_count, as_number
+from widthwise.core.errors import InvalidInput, OutOfRange
+from widthwise.core.results import Fit
+from widthwise.networks.algorithms import GradientFlow
+from widthwise.networks.mlp import MLP, Network, ShapedMLP, Width
+from widthwise.studies.standardising import Standardised, standardise
+from widthwise.studies.training_time import TimeChoice, choose_time
+from widthwise.studies.tuning import TUNABLE, tune
+from widthwise.training.trained import trained
+
+DEFAULT_WIDTH = 1024
+_WIDENINGS = 4
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user asks for. None means chosen; `noise` is in the targets' squared units."""
+
+    learning: str = "bayes"
+    depth: int | None = None
+    width: Width = None
+    activation: Any = None
+    psi: float | None = None
+    eta: float | None = None
+    method: str = "auto"
+    weight_variance: float | None = None
+    bias_variance: float | None = None
+    output_scale: float | None = None
+    noise: float | None = None
+    time: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        as_choice(self.learning, "learning", ("bayes", "training"))
+        as_count(self.seed, "seed", at_least=0)
+        if self.noise is not None:
+            as_number(self.noise, "noise", at_least=0)
+        if self.time is not None:
+            GradientFlow(self.time)
+            if self.learning != "training":
+                raise InvalidInput("A time applies only when the learning is by training.")
+        self.network()
+
+    def network(self) -> Network:
+        """The network before tuning."""
+        width = DEFAULT_WIDTH if self.width is None else self.width
+        scale = 1.0 if self.output_scale is None else self.output_scale
+        shaped = self.activation == "shaped"
+        listed = len(width) if isinstance(width, list | tuple) else None
+        depth = (listed or (16 if shaped else 2)) if self.depth is None else self.depth
+        if shaped:
+            if (self.weight_variance, self.bias_variance) != (None, None):
+                raise InvalidInput("A shaped network's variances are fixed by its depth and eta.")
+            psi = -0.5 if self.psi is None else self.psi
+            return ShapedMLP(depth, width, psi, self.eta or 0.0, output_scale=scale)
+        if (self.psi, self.eta) != (None, None):
+            raise InvalidInput("psi and eta apply only to the shaped activation.")
+        return MLP(
+            depth,
+            width,
+            "erf" if self.activation is None else self.activation,
+            weight_variance=self.weight_variance,
+            bias_variance=self.bias_variance,
+            output_scale=scale,
+        )
+
+
+class Plan(NamedTuple):
+    """A standardised table with its tuned network and noise; `stop` is None unless it trains."""
+
+    settings: Settings
+    data: Standardised
+    net: Network
+    noise: float
+    stop: TimeChoice | None
+
+
+def make_plan(settings: Settings, x: Floats, y: Floats, *, shared_scale: bool = False) -> Plan:
+    """Standardise, tune by the evidence and, for training, choose the time by cross-validation."""
+    # One noise in the targets' own units needs one scale for them all.
+    data = standardise(x, y, shared_scale=shared_scale or settings.noise is not None)
+    noise = settings.noise and settings.noise / (float(data.targets.scale[0]) or 1.0) ** 2
+    net = settings.network()
+    if settings.method == "infinite":
+        net = net.replace(width=None)
+    choose = [name for name in TUNABLE if getattr(settings, name) is None]
+    net, noise, _ = tune(net, data.x, data.y, noise=noise, choose=choose, seed=settings.seed)
+    stop = None
+    if settings.learning == "training":
+        stop = choose_time(net, data.x, data.y, time=settings.time, seed=settings.seed)
+    return Plan(settings, data, net, noise, stop)
+
+
+def carry_out(plan: Plan) -> tuple[Plan, Fit]:
+    """Learn as planned. A width that was left open grows until theory answers for it."""
+    if plan.settings.width is not None:
+        return plan, _learn(plan)
+    for _ in range(_WIDENINGS):
+        try:
+            return plan, _learn(plan, budget=0)
+        except OutOfRange as refusal:
+            if refusal.width is None:
+                raise
+            width = 2 ** int(np.ceil(np.log2(refusal.width)))
+            plan = plan._replace(net=plan.net.replace(width=width))
+    return plan, _learn(plan)
+
+
+def _learn(plan: Plan, **options: Any) -> Fit:
+    options |= {"method": plan.settings.method, "seed": plan.settings.seed}
+    x, y = plan.data.x, plan.data.y
+    if plan.stop is None:
+        return posterior(plan.net, x, y, noise=plan.noise, **options)
+    return trained(plan.net, x, y, algorithm=GradientFlow(plan.stop.time), **options)

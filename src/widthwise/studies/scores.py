@@ -1,0 +1,26 @@
+"""How well predictions with error bars match what was observed."""
+
+import numpy as np
+
+from widthwise.core.arrays import Floats
+
+Z95 = 1.959963984540054
+
+
+def root_mean_square(values: Floats) -> Floats:
+    """Over rows, without overflow."""
+    return np.hypot.reduce(np.abs(values), axis=0) / np.sqrt(len(values))
+
+
+def regression_scores(observed: Floats, mean: Floats, std: Floats) -> dict[str, Floats]:
+    """For each output, the error and the share of rows inside their 95% interval."""
+    errors = observed - mean
+    return {
+        "rmse": root_mean_square(errors),
+        "coverage": np.mean(np.abs(errors) <= Z95 * std, axis=0),
+    }
+
+
+def log_density(observed: Floats, mean: Floats, std: Floats) -> Floats:
+    """For each output, the mean log predictive density."""
+    return -np.mean(((observed - mean) / std) ** 2 + np.log(2 * np.pi * std**2), axis=0) / 2
