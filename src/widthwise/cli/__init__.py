@@ -1,5 +1,6 @@
 """The `widthwise` command. Commands import JAX only once their arguments and files are checked."""
 
+import io
 import os
 import sys
 
@@ -8,6 +9,7 @@ import typer
 
 from widthwise.cli.demo import demo
 from widthwise.cli.predict import predict
+from widthwise.cli.reproduce import reproduce
 from widthwise.core.errors import WidthwiseError
 
 BAD_INPUT = 2
@@ -18,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo, predict):
+for command in (demo, predict, reproduce):
     app.command()(command)
 
 
@@ -36,4 +38,6 @@ def main() -> None:
     """The console script. Unlike the library, it keeps compiled programs from run to run."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("widthwise"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the terminal lacks is no crash
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

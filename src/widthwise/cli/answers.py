@@ -49,9 +49,8 @@ class Answer(ABC):
         if copies := len(training.x) - len(self.plan.data.x):
             self.remarks.append(f"Counted copies of a training row once: {copies:,} left out.")
         if self.plan.settings.width is None and self.plan.net.width not in (None, DEFAULT_WIDTH):
-            self.remarks.append(
-                f"Chose width {self.plan.net.width:,}: theory does not hold at {DEFAULT_WIDTH:,} here."
-            )
+            width = self.plan.net.width
+            self.remarks.append(f"Chose width {width:,}: theory fails at {DEFAULT_WIDTH:,} here.")
 
     @abstractmethod
     def _figures(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Results go to standard output, remarks to standard error, and files appear whole or not at all."""
+"""Results go to standard output, remarks to standard error; files appear whole or not at all."""
 
 import csv
 import json

@@ -1,4 +1,4 @@
-"""Regression and classification of tables in their own units, for the command and the estimators."""
+"""Regression and classification in a table's own units, for the command and the estimators."""
 
 import numpy as np
 

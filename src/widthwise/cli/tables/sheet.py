@@ -15,7 +15,7 @@ from widthwise.core.errors import InvalidInput
 MAX_MEGABYTES = 100
 _DELIMITERS = ",;\t"
 _ROWS_SEARCHED = 200
-_INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b\u2060\ufeff]")
+_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x1f\x7f-\x9f\u200b\u2060\ufeff]")
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
 
 _Row = tuple[int, list[str]]
@@ -66,8 +66,8 @@ def tidy(cell: str) -> str:
 
 
 def key(text: str) -> str:
-    """What is equal for two spellings of one name."""
-    return tidy(text).casefold()
+    """What is equal for two spellings of one name or level."""
+    return unicodedata.normalize("NFKC", tidy(text)).casefold().removesuffix(".")
 
 
 def read_sheet(path: Path, names: Collection[str], encoding: str = "utf-8") -> Sheet:
@@ -114,7 +114,7 @@ def _read_text(path: Path, encoding: str) -> str:
         raise InvalidInput(f"{path.name} is larger than the limit of {MAX_MEGABYTES} MB.")
     try:
         text = content.decode(encoding)
-        if "\0" in text.rstrip("\0"):
+        if text.count("\0", 0, 100) > 5:  # UTF-16 and binary files can pass for UTF-8
             raise UnicodeError
     except LookupError as error:
         raise InvalidInput(f"Unknown encoding {encoding!r}; try cp1252 or utf-16.") from error
@@ -163,7 +163,7 @@ def _is_footer(cells: list[str], columns: int, earlier: list[list[str]]) -> bool
     """Whether a last row is a spreadsheet's totals or a line of prose."""
     if any(row[0] == cells[0] for row in earlier):
         return False
-    prose = columns > 1 and _reach(cells) == 1 and len(cells[0].split()) > 1
+    prose = columns > 1 and _reach(cells) == 1 and not re.fullmatch(r"[\w.,+-]+", cells[0])
     return prose or bool(_SUMMARY.fullmatch(cells[0]))
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from widthwise.cli.tables.columns import MAX_LEVELS, Column, classify, levels_of
-from widthwise.cli.tables.numbers import NumberReader, is_missing, is_numeric
+from widthwise.cli.tables.numbers import NumberReader, is_missing, numeric_unit
 from widthwise.cli.tables.sheet import Sheet, key, read_sheet
 from widthwise.core.errors import InvalidInput
 
@@ -115,7 +115,7 @@ def hold_out(table: Table, seed: int) -> tuple[Table, Table]:
 
 
 def _with_targets(sheet: Sheet, positions: list[int]) -> Sheet:
-    numeric = {position: is_numeric(sheet.cells(position)) for position in positions}
+    numeric = {p: numeric_unit(sheet.cells(p)) is not None for p in positions}
     kept = [
         number
         for number, row in enumerate(sheet.rows)
@@ -130,9 +130,10 @@ def _with_targets(sheet: Sheet, positions: list[int]) -> Sheet:
 
 def _target(sheet: Sheet, position: int, reading: Reading) -> Column:
     name = sheet.header[position]
-    if is_numeric(sheet.cells(position)) and not reading.classify:
-        return Column(name)
-    levels = levels_of(sheet.cells(position))
+    unit, levels = numeric_unit(sheet.cells(position)), levels_of(sheet.cells(position))
+    # A few values such as 1a and 2a are classes; 1 kg and 2 kg would be more.
+    if unit is not None and not reading.classify and (not unit or len(levels) > 5):
+        return Column(name, unit=unit)
     if len(reading.targets) > 1:
         raise InvalidInput(f"Classes such as {name!r} must be the only target.")
     if len(levels) > MAX_LEVELS or len(levels) == len(sheet.rows) > 5:
@@ -167,8 +168,11 @@ def _targets(sheet: Sheet, numbers: NumberReader, schema: Schema) -> tuple[np.nd
         spellings = {key(level): level for level in schema.classes}
         labels = ["" if is_missing(cell) else spellings.get(key(cell), cell) for cell in cells]
         return np.array(labels, object), np.array(labels, object) != ""
-    absent = [np.nan] * len(sheet.rows)
-    y = np.column_stack([absent if p is None else numbers.read(p) for p in positions])
+    absent, columns = (
+        np.full((len(sheet.rows), 1), np.nan),
+        zip(schema.targets, positions, strict=True),
+    )
+    y = np.hstack([absent if p is None else c.encode(sheet, numbers) for c, p in columns])
     return y[:, 0] if len(positions) == 1 else y, ~np.isnan(y).any(axis=1)
 
 

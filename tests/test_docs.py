@@ -1,0 +1,30 @@
+"""Run the Python examples of the README and the manual, and check their links."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name
+)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, namespace = page.read_text(), {}
+    for example in EXAMPLE.finditer(text):
+        padding = "\n" * text.count("\n", 0, example.start(1))  # so that errors show the right line
+        exec(compile(padding + example[1], page, "exec"), namespace)
+
+
+def test_links_lead_somewhere():
+    links = [
+        page.parent / target
+        for page in PAGES
+        for target in re.findall(r"\]\((?!https?:)([\w./-]+\.\w+)[#)]", page.read_text())
+    ]
+    assert links and [link for link in links if not link.exists()] == []

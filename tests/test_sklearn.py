@@ -1,0 +1,93 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.datasets import load_diabetes
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from widthwise.sklearn import (
+    BayesianClassifier,
+    BayesianRegressor,
+    TrainedClassifier,
+    TrainedRegressor,
+)
+
+REGRESSORS, CLASSIFIERS = (
+    (BayesianRegressor, TrainedRegressor),
+    (BayesianClassifier, TrainedClassifier),
+)
+
+
+@parametrize_with_checks([kind() for kind in REGRESSORS + CLASSIFIERS])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_pipelines_searches_frames_and_pickles():
+    x, y = (part[:120] for part in load_diabetes(return_X_y=True, as_frame=True))
+    pipeline = make_pipeline(StandardScaler(), BayesianRegressor(method="infinite"))
+    assert cross_val_score(pipeline, x, y, cv=3).mean() > 0.25
+    best = GridSearchCV(BayesianRegressor(), {"depth": [1, 2]}, cv=2).fit(x, y).best_estimator_
+    assert np.array_equal(pickle.loads(pickle.dumps(best)).predict(x), best.predict(x))
+    with pytest.raises(ValueError, match="feature names"):
+        best.predict(pd.DataFrame(x.to_numpy(), columns=x.columns[::-1]))
+
+
+def noisy_curves(rows, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-2, 2, (rows, 2))
+    curves = np.column_stack([np.sin(x[:, 0]), 500 * x[:, 1] ** 2])
+    return x, curves + rng.normal(0, [0.3, 30], (rows, 2))
+
+
+@pytest.mark.parametrize("kind", REGRESSORS)
+def test_each_output_gets_intervals_of_its_own_size(kind):
+    x, y = noisy_curves(2000, 1)
+    mean, std = kind(method="infinite").fit(*noisy_curves(200, 0)).predict(x, return_std=True)
+    coverage = np.mean(np.abs(mean - y) < 1.96 * std, axis=0)
+    assert ((coverage > 0.9) & (coverage < 0.99)).all()
+
+
+def test_what_is_given_is_kept_and_noise_is_in_the_targets_units():
+    x, y = noisy_curves(100, 0)
+    model = BayesianRegressor(3, 4096, "tanh", noise=900, bias_variance=0.5, method="infinite")
+    model.fit(x, y[:, 1])
+    assert model.noise_ == pytest.approx(900) and model.network_.bias_variance == 0.5
+    assert 30 < np.median(model.predict(x, return_std=True)[1]) < 36
+
+
+def test_copies_of_rows_change_nothing():
+    x, y = noisy_curves(80, 0)
+    again = np.r_[0:80, 0:60, 0:20]
+    once, often = (BayesianRegressor().fit(x[rows], y[rows, 0]) for rows in (np.r_[0:80], again))
+    assert often.noise_ == once.noise_ > 0.04
+    assert np.array_equal(once.predict(x), often.predict(x))
+
+
+def test_coarse_repeated_measurements_keep_their_noise():
+    x = np.repeat(np.linspace(0, 3, 30), 4)
+    y = np.round(2 * x + np.random.default_rng(0).normal(0, 0.3, len(x)))
+    assert 0.09 < BayesianRegressor().fit(x[:, None], y).noise_ < 0.35
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+@pytest.mark.parametrize("others", [0, 30])
+def test_counts_matter(kind, others):
+    rng = np.random.default_rng(0)
+    x = np.vstack([np.zeros((102, 2)), rng.normal(size=(others, 2))])
+    labels = np.r_[["a"] * 100, ["b"] * 2, rng.choice(["a", "b"], others)]
+    assert kind().fit(x, labels).predict_proba([[0, 0]])[0, 0] > 0.85
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+def test_probabilities_are_close_to_the_true_ones(kind):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(900, 2))
+    truth = expit(2 * x[:, 0] - 1)
+    model = kind(method="infinite").fit(x[:400], (rng.random(900) < truth)[:400])
+    assert np.abs(model.predict_proba(x[400:])[:, 1] - truth[400:]).mean() < 0.06
