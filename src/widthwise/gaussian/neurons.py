@@ -113,7 +113,7 @@ class Neurons:
         return (left @ right.T)[:, right_index][left_index]
 
     def _products(self, groups: Sequence[_Group], scramble: int) -> tuple[Floats, np.ndarray]:
-        """The distinct products of up to two groups, and where each tuple of inputs finds its own."""
+        """The distinct products of up to two groups, and each tuple of inputs' index in them."""
         parts = [
             functools.reduce(np.multiply, (self._values[name][i, scramble] for i in orders))
             for name, orders in groups

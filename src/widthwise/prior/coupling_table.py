@@ -44,13 +44,13 @@ _TRANSPOSED = {"alpha": "alpha2", "alpha2": "alpha", "eta": "eta2", "eta2": "eta
 
 
 class Layer(NamedTuple):
-    """A layer's neurons, and its response between two sets of inputs or, for one, on its diagonal."""
+    """A layer's neurons, and its response between two sets of inputs, or on one's diagonal."""
 
     neurons: Neurons
     responses: Mapping[tuple[str, ...], LayerResponse]
 
     def coupling(self, name: str, legs: str, axes: str) -> Floats:
-        """This layer's share of a coupling, as (scrambles, *axes). `legs` gives each leg's letter."""
+        """This layer's share of a coupling, as (scrambles, *axes), with `legs` for its letters."""
         rename = str.maketrans("1234", legs)
         joined, *factors = TABLE[name]
         left, right = (list(self._monomials(f[:6], f[7:].translate(rename), axes)) for f in factors)
@@ -70,7 +70,7 @@ class Layer(NamedTuple):
         self, factor: str, pair: str, axes: str
     ) -> Iterator[tuple[Floats, list[Factor]]]:
         """A differentiated phi or psi, as coefficients and products of two derivatives of s."""
-        (p, q), (i, j) = pair, map(int, factor[4:])
+        p, q, i, j = pair[0], pair[1], int(factor[4]), int(factor[5])
         matrix = functools.partial(self._matrix, pair=pair, axes=axes)
         cross, own, own2 = ("chi", "alpha", "alpha2") if "phi" in factor else ("xi", "eta", "eta2")
         if "psi" in factor:

@@ -19,6 +19,7 @@ from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_targets
 from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.linalg import spectrum
+from widthwise.networks.activations import Activation, has_corner
 from widthwise.networks.algorithms import (
     Algorithm,
     DirectOptimization,
@@ -81,6 +82,15 @@ def moving_modes(ntk: Floats) -> tuple[Floats, Floats]:
     if not values.any():
         raise OutOfRange("The NTK is zero on the training rows, so training moves nothing.")
     return values[values > 0], vectors[:, values > 0]
+
+
+def require_smooth(phi: Activation) -> None:
+    """Refuse a corner: a share width^-1/2 of the neurons crosses it in training."""
+    if has_corner(phi):
+        raise OutOfRange(
+            "Training has no 1/width expansion for ReLU or any activation with a corner: "
+            'use method="auto" or the simulator for real networks, or a smooth activation.'
+        )
 
 
 def require_converged(algorithm: Algorithm, eigenvalues: Floats) -> None:

@@ -14,11 +14,10 @@ from widthwise.core.repeats import merge_repeats
 from widthwise.core.results import Fit, Moments
 from widthwise.gaussian.neurons import mean_and_error
 from widthwise.gaussian.pairs import pair_averages
-from widthwise.networks.activations import has_corner
 from widthwise.networks.algorithms import Algorithm
 from widthwise.networks.mlp import Network
 from widthwise.prior.response import response
-from widthwise.training.projectors import moving_modes, projectors
+from widthwise.training.projectors import moving_modes, projectors, require_smooth
 from widthwise.training.tensor_layers import Layers
 from widthwise.training.tensor_terms import TERMS, RowTerms, Wick
 
@@ -198,11 +197,7 @@ class TensorEnsemble(Fit):
 
 
 def _require_supported(net: Network, rows: int) -> None:
-    if has_corner(net.phi):
-        raise OutOfRange(
-            "Training has no 1/width expansion for ReLU or any activation with a corner: "
-            'use method="auto" or the simulator for real networks, or a smooth activation.'
-        )
+    require_smooth(net.phi)
     if rows > MAX_ROWS:
         raise OutOfRange(
             f"The tensors of first order take at most {MAX_ROWS} distinct rows, not {rows:,}: "
