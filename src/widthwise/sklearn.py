@@ -155,4 +155,5 @@ class TrainedClassifier(_Classifier, _Trained):
 
 
 def _store_parameters(self: _Estimator, **parameters: Any) -> None:
-    vars(self).update(parameters)
+    for name, value in parameters.items():
+        setattr(self, name, value)

@@ -53,7 +53,7 @@ def log_evidence(
         raise InvalidInput(f"y has the shape {targets.shape}, but x has {len(nngp)} rows.")
     covariance = nngp + jnp.asarray(noise) * jnp.eye(len(nngp))
     mean = jnp.zeros_like(targets.T)
-    return jax.scipy.stats.multivariate_normal.logpdf(targets.T, mean, covariance).sum()
+    return jnp.sum(jax.scipy.stats.multivariate_normal.logpdf(targets.T, mean, covariance))
 
 
 def _kernels(

@@ -101,7 +101,7 @@ def test_help_and_mistakes_do_not_import_jax(sines):
     script = f"""
 import sys
 from widthwise.cli import run
-statuses = [run(a) for a in (["--help"], ["predict", "--oops"], ["predict", {sines!r}, "--target", "z"])]
-assert statuses == [0, 2, 2] and "jax" not in sys.modules
+calls = ["--help"], ["predict", "--oops"], ["predict", {sines!r}, "--target", "z"]
+assert [run(call) for call in calls] == [0, 2, 2] and "jax" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

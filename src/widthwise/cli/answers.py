@@ -34,9 +34,9 @@ def network_record(plan: Plan) -> dict[str, Any]:
 def describe_network(plan: Plan) -> str:
     """The network in a line."""
     record = network_record(plan) | {"width": plan.net.width or "infinite"}
-    del record["weight_variance"]
+    activation, _ = record.pop("activation"), record.pop("weight_variance")
     parts = [f"{name.replace('_', ' ')} {output.format_cell(v)}" for name, v in record.items()]
-    return ", ".join([record["activation"], *parts[1:]])
+    return ", ".join([str(activation), *parts])
 
 
 class Answer(ABC):
@@ -87,7 +87,8 @@ class Answer(ABC):
         table = self.testing
         columns = [("line", table.lines), *table.identifiers.items()]
         if table.known.any():
-            targets = np.where(table.known[:, None], table.y.reshape(len(table.y), -1), None)
+            targets = table.y.reshape(len(table.y), -1).astype(object)
+            targets[~table.known] = None
             columns += zip(self.names, targets.T, strict=True)
         header, values = zip(*columns, *self._columns(), strict=True)
         return list(header), list(zip(*(column.tolist() for column in values), strict=True))

@@ -53,7 +53,7 @@ def readings(cell: str) -> dict[str, float]:
 
 
 def numeric_unit(cells: list[str]) -> str | None:
-    """If most values are numbers, the unit that follows them, such as "kg" or ""; otherwise None."""
+    """If most values are numbers, the unit after them, such as "kg" or ""; otherwise None."""
     present = [cell for cell in cells if not is_missing(cell, numeric=True)]
     sample = present[:: len(present) // 1000 + 1]
     units = Counter(match[1] for match in map(_WITH_UNIT.fullmatch, sample) if match)
