@@ -171,3 +171,31 @@ def test_errors_name_their_cause():
         fit(NET, x, 1e120 * y, 0.1)
     with pytest.raises(ww.OutOfRange, match="rows fit"):
         fit(NET, np.ones((10**6, 1)), np.ones(10**6), 0.1)
+
+
+def test_the_correction_is_that_of_real_networks():
+    """Prior draws weighted by their likelihood, less the Gaussian process of the same depth."""
+    net, noise = ww.ShapedMLP(20, 400, psi=-1.0, eta=0.3), 0.1
+    x, y, x_test = data(rows=3)
+    y, x_test = np.array([1.5, -1.7, 1.1]), 0.4 * x[1:2] - 0.2 * x_test[:1]
+    kernels = ww.simulate.prior(net, np.vstack([x, x_test]), networks=8000).kernels[:, -1]
+    train, cross = kernels[:, :3, :3] + noise * np.eye(3), kernels[:, :3, 3]
+    solved, weights = (np.linalg.solve(train, v[..., None])[..., 0] for v in (cross, y))
+    likelihood = np.exp(-weights @ y / 2) / np.sqrt(np.linalg.det(2 * np.pi * train))
+    mean, variance = solved @ y, kernels[:, 3, 3] - np.vecdot(solved, cross)
+    tilt = likelihood / likelihood.mean()
+    centre = np.mean(tilt * mean)
+    spread = variance + (mean - centre) ** 2
+    real = np.array([np.log(likelihood.mean()), centre, np.mean(tilt * spread)])
+    influences = [tilt, tilt * (mean - centre), tilt * (spread - real[2])]
+    error = np.std(influences, axis=1) / np.sqrt(len(tilt))
+
+    def figures(post):
+        prediction = post.predict(x_test)
+        return np.array([post.log_evidence, prediction.mean[0], prediction.variance[0]])
+
+    measured = real - figures(ww.posterior(net, x, y, noise=noise, method="infinite"))
+    predicted = figures(fit(net, x, y, noise)) - figures(fit(net.replace(width=None), x, y, noise))
+    left_out = (1 / 20 + 20 / 400) * np.abs(predicted)  # of order 1/depth and depth/width
+    assert (np.abs(measured - predicted) < 3 * error + left_out).all()
+    assert (np.abs(measured) > 6 * error).all()
