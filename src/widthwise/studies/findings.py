@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 
@@ -84,3 +85,8 @@ def reproduction(
 ) -> Callable[[Callable[[int], Findings]], Reproduction]:
     """Make a `Reproduction` of a function of the seed, in a module of `studies.reproductions`."""
     return lambda run: Reproduction(name, title, source, run)
+
+
+def growth(x: ArrayLike, y: ArrayLike) -> float:
+    """The power p for which y is nearest to a multiple of x^p."""
+    return float(np.polyfit(np.log(x), np.log(y), 1)[0])

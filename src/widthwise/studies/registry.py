@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 
 import widthwise.studies.reproductions as reproductions
 from widthwise.core.arrays import in_float64
@@ -18,7 +19,7 @@ def catalogue() -> dict[str, Reproduction]:
         for value in vars(importlib.import_module(module.name)).values()
         if isinstance(value, Reproduction)
     ]
-    return {entry.name: entry for entry in sorted(found, key=lambda entry: entry.source)}
+    return {entry.name: entry for entry in sorted(found, key=_place)}
 
 
 @in_float64
@@ -26,3 +27,8 @@ def reproduce(name: str, *, seed: int = 0) -> Findings:
     """Recompute one figure or table: the paper's claims beside what is measured, and the panels."""
     entries = catalogue()
     return entries[as_choice(name, "reproduction", entries)].run(as_count(seed, "seed", at_least=0))
+
+
+def _place(entry: Reproduction) -> str:
+    """The source, padded so that slide 9 comes before slide 10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(3), entry.source)
