@@ -24,13 +24,13 @@ class InfiniteWidth(Posterior):
             self._rows,
             lambda rows: rows * (matrices * rows + 3 * self._block_rows),
         )
-        self._solver = KernelSolver(nngp(problem.net, problem.x), problem.noise, overwrite=True)
-        self._white_targets = self._solver.whiten(problem.targets)
-        self.log_evidence = self._solver.log_density(problem.targets)
+        self.solver = KernelSolver(nngp(problem.net, problem.x), problem.noise, overwrite=True)
+        self._white_targets = self.solver.whiten(problem.targets)
+        self.log_evidence = self.solver.log_density(problem.targets)
 
     def _moments(self, x_test: Floats, covariance: bool) -> Moments:
         net, x = self._problem.net, self._problem.x
-        white = self._solver.whiten(nngp(net, x_test, x).T)
+        white = self.solver.whiten(nngp(net, x_test, x).T)
         variance = kernel_diagonals(net, x_test).nngp - np.einsum("at,at->t", white, white)
         return Moments(
             white.T @ self._white_targets,

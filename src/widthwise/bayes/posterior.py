@@ -1,31 +1,141 @@
 """The Bayesian posterior of a network: the front that checks input and chooses a method."""
 
+import dataclasses
+import math
+from typing import TYPE_CHECKING
+
 from numpy.typing import ArrayLike
 
+from widthwise.bayes.corrected import FirstOrder, Remainder, Resummed
 from widthwise.bayes.infinite import InfiniteWidth
-from widthwise.bayes.problem import Posterior, as_problem
+from widthwise.bayes.large_depth import LargeDepth
+from widthwise.bayes.problem import Posterior, Problem, as_problem
 from widthwise.bayes.scale_mixture import ScaleMixture, modes_of
 from widthwise.core.arrays import in_float64
-from widthwise.core.checks import as_choice, as_count
+from widthwise.core.checks import as_choice, as_count, as_number
+from widthwise.core.errors import OutOfRange
+from widthwise.networks.activations import Custom
 from widthwise.networks.mlp import Network
+from widthwise.prior.kernels import kernel_diagonals
 
-METHODS = ("auto", "resummed", "infinite")
+if TYPE_CHECKING:
+    from widthwise.simulate import SimulatedPosterior
+
+METHODS = ("auto", "resummed", "first-order", "large-depth", "infinite")
+THRESHOLD = 0.3
+_DRAWS = (1000, 400)
 
 
 @in_float64
 def posterior(
-    net: Network, x: ArrayLike, y: ArrayLike, *, noise: float, method: str = "auto", seed: int = 0
-) -> Posterior:
-    """The posterior of `net` given rows `x` and targets `y`, under Gaussian noise."""
+    net: Network,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    noise: float,
+    method: str = "auto",
+    seed: int = 0,
+    effort: float = 1.0,
+    budget: float = 60.0,
+) -> "Posterior | SimulatedPosterior":
+    """The posterior of `net`, and its evidence, given rows `x` and targets `y`.
+
+    Args:
+        noise: The variance of the Gaussian likelihood; 0 is allowed.
+        method: "auto" is "resummed" where its diagnostic allows, and otherwise real networks.
+            "first-order" is the 1/width formula as it stands, "large-depth" its closed form for a
+            `ShapedMLP`, and "infinite" the Gaussian process.
+        effort: Multiplies the number of neurons that theory samples: 4 halves the standard errors.
+        budget: The nominal core-seconds that "auto" may spend on real networks; 0 forbids them.
+
+    Raises:
+        OutOfRange: The method cannot answer reliably. The message says what would.
+    """
     problem = as_problem(net, x, y, noise)
-    as_choice(method, "method", METHODS)
-    as_count(seed, "seed", at_least=0)
-    if (
-        method == "infinite"
-        or net.widths is None
-        or not net.is_deep_linear
-        or problem.y[0].size > 1
-    ):
+    method, seed = as_choice(method, "method", METHODS), as_count(seed, "seed", at_least=0)
+    effort = as_number(effort, "effort", above=0)
+    budget = as_number(budget, "budget", at_least=0, infinite=True)
+    if method == "large-depth":
+        return LargeDepth(problem)
+    if method == "infinite" or net.widths is None:
         return InfiniteWidth(problem)
-    modes = modes_of(problem)
-    return ScaleMixture(problem, modes, modes.scale_posterior(net.widths, problem.noise))
+    if method == "first-order":
+        return FirstOrder(problem, seed, effort)
+    if net.is_deep_linear and problem.y[0].size == 1:
+        modes = modes_of(problem)
+        return ScaleMixture(problem, modes, modes.scale_posterior(net.widths, problem.noise))
+    if not isinstance(net.phi, Custom):
+        kernel_diagonals(net, problem.x)  # a row that blows up does so in real networks too
+    try:
+        return _resummed(problem, seed, effort)
+    except OutOfRange as error:
+        refusal = error
+    excuse = ""
+    if method == "auto" and budget:
+        try:
+            return _simulated(problem, seed, budget, refusal)
+        except OutOfRange as error:
+            excuse = f" Real networks are no way out here. {error}"
+    if not isinstance(refusal, _TooNarrow):
+        raise OutOfRange(f"{refusal}{excuse}")
+    width = _sufficient_width(problem, seed, refusal.size)
+    wider = f"a width of {width:,} or more, " if width else ""
+    raise OutOfRange(
+        f"{refusal} Use {wider}more noise, an output_scale nearer the targets' size, "
+        f'ww.simulate.posterior, or method="infinite".{excuse}',
+        width,
+    )
+
+
+class _TooNarrow(OutOfRange):
+    """A refusal that a wider network would cure; `size` is the expansion parameter."""
+
+    def __init__(self, reason: str, size: float) -> None:
+        super().__init__(f"The network is too narrow for theory on these data: {reason}.")
+        self.size = size
+
+
+def _resummed(problem: Problem, seed: int, effort: float) -> Resummed:
+    remainder = Remainder(problem, seed)
+    expansion = remainder.expansion
+    # The first few neurons are enough to see that a correction is far too large.
+    resolved = expansion.size() <= 2 * THRESHOLD and expansion.refine(effort)
+    if not (size := expansion.size()) <= THRESHOLD:
+        raise _TooNarrow(f"the expansion parameter is {size:.2g}, above {THRESHOLD}", size)
+    if not resolved:
+        raise _TooNarrow("the correction would be lost in its own sampling error", size)
+    return Resummed(remainder)
+
+
+def _simulated(
+    problem: Problem, seed: int, budget: float, refusal: OutOfRange
+) -> "SimulatedPosterior":
+    from widthwise import simulate  # slow to import, and theory usually answers
+
+    data = problem.net, problem.x, problem.y
+    for draws in _DRAWS:
+        if (work := simulate.posterior_work(*data, noise=problem.noise, draws=draws)) <= budget:
+            fit = simulate.posterior(
+                *data, noise=problem.noise, draws=draws, seed=seed, budget=budget
+            )
+            if isinstance(refusal, _TooNarrow):
+                fit.expansion_parameter = refusal.size
+            return fit
+    raise OutOfRange(f"They need about {work:,.0f} core-seconds, and the budget is {budget:,.0f}.")
+
+
+def _sufficient_width(problem: Problem, seed: int, size: float) -> int | None:
+    """A power of two at which the expansion parameter was found to be safely small.
+
+    It falls as 1 / width only once the data no longer move the scale, so each guess is tried.
+    """
+    width = min(problem.net.widths or (1,))
+    for _ in range(6):
+        if not math.isfinite(size):
+            break
+        width = 2 ** math.ceil(math.log2(width * max(2, size / (0.7 * THRESHOLD))))
+        wider = dataclasses.replace(problem, net=problem.net.replace(width=width))
+        expansion = Remainder(wider, seed).expansion
+        if (size := expansion.size()) <= 0.8 * THRESHOLD and expansion.refine(1.0):
+            return width
+    return None
