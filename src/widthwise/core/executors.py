@@ -1,15 +1,18 @@
 """Run independent tasks here, or on any `concurrent.futures.Executor`, with the same results."""
 
+import functools
 import itertools
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import psutil
+from threadpoolctl import ThreadpoolController
 
 from widthwise.core.errors import InvalidInput
 from widthwise.core.progress import progress
@@ -19,7 +22,9 @@ _Result = TypeVar("_Result")
 
 _REMOTE_TASKS_IN_FLIGHT = 128
 _CONNECT_SECONDS = 3
+_IDLE_SECONDS = 60
 _local_worker = threading.local()
+_unforked: weakref.WeakKeyDictionary[Executor, Executor] = weakref.WeakKeyDictionary()
 
 
 def run_tasks(
@@ -39,7 +44,7 @@ def run_tasks(
         if executor is None:
             threads = 1 if hasattr(_local_worker, "abandoned") else _cores()
             executor, in_flight = stack.enter_context(_local_pool(threads)), 2 * threads
-        futures = (executor.submit(function, task) for task in tasks)
+        futures = (executor.submit(functools.partial(_run, function, task)) for task in tasks)
         pending = deque(itertools.islice(futures, in_flight))
         try:
             while pending:
@@ -60,7 +65,17 @@ def stop_if_abandoned() -> None:
 
 
 def as_executor(executor: Any) -> Executor | None:
-    """`executor`, once it is known to be one; a Dask client stands for its own."""
+    """`executor`, once it is known to be one; a Dask client stands for its own.
+
+    JAX hangs in a forked process, so a pool that forks gives way to as many fresh processes.
+    """
+    if isinstance(executor, ProcessPoolExecutor):
+        settings = vars(executor)
+        if settings["_mp_context"].get_start_method() == "fork":
+            from joblib.externals import loky
+
+            fresh = loky.ProcessPoolExecutor(settings["_max_workers"], timeout=_IDLE_SECONDS)
+            return _unforked.setdefault(executor, fresh)
     if hasattr(executor, "get_executor"):
         return executor.get_executor(pure=False)
     if executor is None or isinstance(executor, Executor):
@@ -103,6 +118,42 @@ def dask_executor(address: str | None) -> Iterator[Executor | None]:
                 f"The scheduler has no workers: start some with `dask worker {address}`."
             ) from error
         yield as_executor(client)
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread while any task runs in this process.
+
+    The tasks already fill the cores, and rounding must not depend on the machine's size.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._tasks = threading.Lock(), 0
+
+    @functools.cached_property
+    def _libraries(self) -> ThreadpoolController:
+        import scipy.linalg  # noqa: F401  (JAX factorises with SciPy's copy, which must be loaded)
+
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._tasks += 1
+            if self._tasks == 1:
+                self._limit = self._libraries.limit(limits=1, user_api="blas")
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._tasks -= 1
+            if self._tasks == 0:
+                self._limit.restore_original_limits()
+
+
+_serial_blas = _SerialBlas()
+
+
+def _run(function: Callable[[_Task], _Result], task: _Task) -> _Result:
+    with _serial_blas:
+        return function(task)
 
 
 @contextmanager

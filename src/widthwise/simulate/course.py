@@ -16,6 +16,7 @@ class Status(IntEnum):
     FINISHED = 1
     NEEDS_FLOAT64 = 2
     DIVERGED = 3
+    STALLED = 4
 
 
 class Course(NamedTuple):

@@ -8,7 +8,7 @@ from widthwise.networks.activations import Activation
 from widthwise.simulate.course import Course, Run, Status, choose, residual, status_of
 from widthwise.simulate.layers import Stack, length, moved, pull, tangent, tangent_kernel
 
-_CONVERGED = 1e-8
+_CONVERGED = 1e-6
 _BLOWN_UP = 1e8
 
 
@@ -59,7 +59,7 @@ def advance_direct(phi: Activation, course: Course, run: Run, steps: Array) -> R
         run, error = choose(better, (stepped, new_error), (run, error))
         status = status_of(
             (~jnp.isfinite(distance), Status.DIVERGED),
-            (distance <= 100 * _CONVERGED * run.travelled, Status.FINISHED),
+            (distance <= _CONVERGED * run.travelled, Status.FINISHED),
         )
         step = jnp.where(better, jnp.minimum(2 * run.step, 1.0), run.step / 4)
         return run._replace(step=step, evaluations=run.evaluations + 1, status=status), error

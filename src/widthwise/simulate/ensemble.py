@@ -30,20 +30,21 @@ from widthwise.simulate.layers import (
     Stack,
     finite_widths,
     forward,
+    initial_layers,
     over_batch,
     parameter_count,
-    scaled,
     scales_of,
-    standard_layers,
 )
 from widthwise.simulate.pair_moments import PairMoments
+from widthwise.simulate.pilot import PilotGain
 from widthwise.simulate.tiles import CELLS_A_PASS, in_tiles
-from widthwise.simulate.trainer import ENSEMBLE_TOLERANCE, Trainer
+from widthwise.simulate.trainer import Trainer
 from widthwise.simulate.work import require_budget
 
 Control = Callable[[Floats], Floats]
 
 _KEPT_BYTES = 64e6
+_LOOSEST_TOLERANCE = 0.05
 _MOST_PAIRS_A_BATCH = 16
 _BATCH_WORK = 0.2
 _BATCH_PARAMETERS = 1e6
@@ -69,7 +70,8 @@ def trained(
         executor: Where to train them; by default on this machine's cores.
         control: Maps test rows to a gain (test rows, rows) for which a trained network is about
             f0(x_test) + gain @ (y - f0(x)), with f0 its initial output. A good gain shrinks the
-            variance's standard error, and a poor one does no harm.
+            variance's standard error, and a poor one does no harm. By default it comes from the
+            tangent kernel of a few untrained networks.
         budget: Refuse once the counted work, in the units of `trained_work`, is seen to pass this.
 
     Raises:
@@ -114,17 +116,20 @@ class _Plan:
     seed: int
 
     def initial(self, batch: int) -> Layers:
-        """Weights with a leading axis of networks. The last batch is filled with repeats."""
+        """Weights with a leading axis of networks."""
         net, networks = self.trainer.net, []
         for pair in range(batch * self.batch_pairs, (batch + 1) * self.batch_pairs):
-            rng = np.random.default_rng([self.seed, min(pair, self.pairs - 1)])
-            layers = standard_layers(net, self.x.shape[1], self.trainer.outputs, rng)
-            *hidden, readout = layers = scaled(layers, net.weight_variance, net.bias_variance)
+            rng = np.random.default_rng([self.seed, pair])
+            layers = initial_layers(net, self.x.shape[1], self.trainer.outputs, rng)
+            *hidden, readout = layers
             networks += [layers, [*hidden, Stack(-readout.weight, -readout.bias)]]
         return jax.tree.map(lambda *leaves: np.stack(leaves), *networks)
 
     def train(self, batch: int) -> tuple[Layers, float]:
-        return self.trainer.train(self.initial(batch))
+        return self.trainer.train(self.initial(batch), 2 * self._pairs_from(batch))
+
+    def _pairs_from(self, batch: int) -> int:
+        return self.pairs - batch * self.batch_pairs
 
     @in_float64
     def evaluate(
@@ -133,14 +138,14 @@ class _Plan:
         """`_pair_outputs` of a batch, which is trained first unless its weights were kept."""
         batch, kept = task
         net, initial = self.trainer.net, self.initial(batch)
-        final = self.trainer.restored(initial, kept or self.trainer.train(initial)[0])
+        final = self.trainer.restored(initial, kept or self.train(batch)[0])
         rows = bucket(gain.shape[1], 4)
         inputs = pad_to(self.x[: gain.shape[1]], rows)
         weights = jax.device_put(jax.tree.map(np.float64, (initial, final)))
         outputs = functools.partial(_pair_outputs, net.phi, scales_of(net), *weights, inputs)
         x_test = x_test / math.sqrt(x_test.shape[1])
         results = in_tiles(outputs, x_test, pad_to(gain, len(gain), rows), axis=-2)
-        return tuple(result[: self.pairs - batch * self.batch_pairs] for result in results)
+        return tuple(result[: self._pairs_from(batch)] for result in results)
 
 
 class SimulatedEnsemble(Fit):
@@ -165,7 +170,7 @@ class SimulatedEnsemble(Fit):
         budget: float,
     ) -> None:
         super().__init__(x, y)
-        self._plan, self._executor, self._control = plan, executor, control
+        self._plan, self._executor = plan, executor
         self.networks = 2 * plan.pairs
         self._block_rows = max(min(CELLS_A_PASS * 4 // self._outputs, (1 << 24) // len(x)), 1)
         self._batches = math.ceil(plan.pairs / plan.batch_pairs)
@@ -179,6 +184,7 @@ class SimulatedEnsemble(Fit):
             require_budget(
                 "Training real networks", spent / len(self._kept) * self._batches, budget
             )
+        self._control = control or PilotGain(plan.trainer, x, plan.seed)
 
     def outputs(self, x_test: ArrayLike) -> Outputs:
         """Every network's own output at the rows of `x_test`, after training and before."""
@@ -215,7 +221,9 @@ def _planned(
     x = as_inputs(x)
     y = as_targets(y, len(x))
     pairs = max(math.ceil(as_count(networks, "networks") / 2), 2)
-    trainer = Trainer(net, x, y, as_algorithm(algorithm), ENSEMBLE_TOLERANCE)
+    # This keeps the integrator's bias near a tenth of the mean's standard error, or below.
+    tolerance = min(_LOOSEST_TOLERANCE, (1 if has_corner(net.phi) else 4) / math.sqrt(2 * pairs))
+    trainer = Trainer(net, x, y, as_algorithm(algorithm), tolerance)
     parameters = parameter_count(net, x.shape[1], trainer.outputs)
     fitting = min(_BATCH_WORK / _network_work(trainer), _BATCH_PARAMETERS / parameters) / 2
     batch_pairs = next((size for size in (_MOST_PAIRS_A_BATCH, 4) if size <= fitting), 1)
@@ -230,7 +238,7 @@ def _network_work(trainer: Trainer) -> float:
         return trainer.step_work * (200 * rows if algorithm.steps is None else algorithm.steps + 1)
     if not isinstance(algorithm, GradientFlow):
         return trainer.step_work * 8
-    steps = 6 + 2 * math.log1p(min(algorithm.time, rows**2) * rows)
+    steps = 4 + 1.5 * math.log1p(min(algorithm.time, rows**2) * rows)
     return trainer.step_work * steps / 2 * (3 if has_corner(trainer.net.phi) else 1)
 
 

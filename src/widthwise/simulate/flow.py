@@ -68,13 +68,17 @@ def advance_flow(phi: Activation, course: Course, run: Run, steps: Array) -> Run
 
         settled = (distance <= _NEGLIGIBLE[size] * travelled) & (step >= run.clock / 8)
         fitted = jnp.linalg.norm(new_error) <= _NEGLIGIBLE[size] ** 1.5 * run.initial_error
-        at_rest = settled & (fitted | ((size == 8) & (step >= longest)))
-        immobile = ~primed & (jnp.trace(kernel) == 0)
+        # Where no exact fit exists, the residual stands still through the longest step.
+        stuck = jnp.linalg.norm(new_error - error) <= _NEGLIGIBLE[size] * run.initial_error
+        at_rest = (settled & fitted) | ((size == 8) & (step >= longest) & stuck)
+        immobile = (size == 8) & ~primed & (jnp.trace(kernel) == 0)
+        extreme = ~(jnp.abs(jnp.log(jnp.array([jnp.trace(kernel), run.initial_error]))) < 25).all()
         unresolved = (run.clock > 4 * longest) | (primed & ~(step > 1e-6 * run.clock))
         status = status_of(
             ((accepted & (at_rest | (step >= course.end - run.clock))) | immobile, Status.FINISHED),
-            ((size == 4) & (unresolved | ~jnp.isfinite(kernel.sum())), Status.NEEDS_FLOAT64),
+            ((size == 4) & (unresolved | extreme), Status.NEEDS_FLOAT64),
             (~jnp.isfinite(error.sum() + jnp.where(primed, 0, kernel.sum())), Status.DIVERGED),
+            (run.clock > 64 * longest, Status.STALLED),
         )
         stepped = run._replace(layers=layers, clock=run.clock + step, travelled=travelled)
         run, error = choose(accepted, (stepped, new_error), (run, error))
@@ -87,8 +91,8 @@ def advance_flow(phi: Activation, course: Course, run: Run, steps: Array) -> Run
 
     error = residual(phi, course, run.layers)
     run = run._replace(initial_error=jnp.maximum(run.initial_error, jnp.linalg.norm(error)))
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(linearise, run.layers))
-    start: _State = (run, error, *blank, jnp.int32(0))
+    jacobian, kernel = jax.tree.map(jnp.zeros_like, jax.eval_shape(linearise, run.layers))
+    start: _State = (run, error, jacobian, kernel, jnp.int32(0))
     return jax.lax.while_loop(unfinished, attempt, start)[0]
 
 

@@ -88,6 +88,11 @@ def scaled(layers: Layers, weight_variance: float, bias_variance: float) -> Laye
     return [Stack(weight_std * weight, bias_std * bias) for weight, bias in layers]
 
 
+def initial_layers(net: Network, features: int, outputs: int, rng: np.random.Generator) -> Layers:
+    layers = standard_layers(net, features, outputs, rng)
+    return scaled(layers, net.weight_variance, net.bias_variance)
+
+
 def through(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, stack: Any) -> tuple[Any, Any]:
     """`lax.scan` over the layers of a stack; a short one is unrolled, and may change the shape."""
     layers = len(jax.tree.leaves(stack)[0])

@@ -105,8 +105,8 @@ def conditional(
         (z, z_test), (weights, fresh) = carry, layer
         if isinstance(weights, Stack):
             return (_layer(phi, data, z, weights), _layer(phi, data, z_test, weights)), None
-        rows, root = _rows_and_root(phi, data, z)
-        basis = solve_triangular(root, rows, lower=True).T
+        rows, factor, root = _factorised(phi, data, z)
+        basis = solve_triangular(factor, rows, lower=True).T
         test = with_bias(data.scales, layer_input(phi, z_test))
         new = root @ weights, extended(test, basis, weights, fresh)
         return jax.tree.map(
@@ -135,16 +135,18 @@ def _layer(phi: Activation, data: Observations, z: Array, weights: Stack | Array
         h = jnp.sqrt(scales.weight_variance) * layer_input(phi, z)
         new = h @ weights.weight + jnp.sqrt(scales.bias_variance) * weights.bias
     else:
-        new = _rows_and_root(phi, data, z)[1] @ weights
+        new = _factorised(phi, data, z)[2] @ weights
     return with_residual(new, z, scales.residual)
 
 
-def _rows_and_root(phi: Activation, data: Observations, z: Array) -> tuple[Array, Array]:
+def _factorised(phi: Activation, data: Observations, z: Array) -> tuple[Array, Array, Array]:
+    """A layer's features, an invertible factor of their Gram matrix, and its true root."""
     rows = data.present[:, None] * with_bias(data.scales, layer_input(phi, z))
     gram = rows @ rows.T
+    empty = jnp.diag(gram) == 0
     # The jitter is as small as rounding lets a singular Gram matrix have a factor.
-    jitter = _JITTER * math.sqrt(len(z)) * jnp.diag(gram)
-    return rows, _cholesky(gram + jnp.diag(jitter + jnp.finfo(z.dtype).tiny ** 0.25))
+    factor = _cholesky(gram + jnp.diag(_JITTER * math.sqrt(len(z)) * jnp.diag(gram) + empty))
+    return rows, factor, jnp.where(empty[:, None], 0, factor)
 
 
 def _readout_features(phi: Activation, scales: Scales, z: Array) -> Array:

@@ -79,7 +79,7 @@ def posterior_work(
     x = as_inputs(x)
     y = as_targets(y, len(x))
     target = Target(net, x, y, as_number(noise, "noise", at_least=0))
-    signal = np.mean(y**2) or 1.0
+    signal = float(np.mean(y**2)) or 1.0
     stiffness = y.size * signal / max(noise, 1e-3 * signal) / min(target.widths)
     kicks = 2 + (5 if has_corner(net.phi) else 2) * math.sqrt(stiffness)
     moves = as_count(draws, "draws") + as_count(chains, "chains") * WARM_UP

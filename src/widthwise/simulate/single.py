@@ -81,7 +81,7 @@ class RealNetwork:
         tolerance = as_number(tolerance, "tolerance", above=0)
         trainer = Trainer(self.net, x, y, as_algorithm(algorithm), tolerance)
         start = jax.tree.map(lambda leaf: leaf[None], self._layers)
-        batch = trainer.restored(start, trainer.train(start)[0])
+        batch = trainer.restored(start, trainer.train(start, 1)[0])
         layers = jax.tree.map(lambda leaf: np.float64(leaf[0]), batch)
         mobility = (rate and 1 / rate for rate in (self.net.weight_rate, self.net.bias_rate))
         parameters = moved(self.parameters, scaled(moved(layers, self._layers, -1.0), *mobility))

@@ -35,6 +35,7 @@ class Target:
     def __init__(self, net: Network, x: Floats, y: Floats, noise: float) -> None:
         self.net, self.widths = net, finite_widths(net)
         targets = y.reshape(len(y), -1)
+        _require_moderate(targets)
         distinct = merge_repeats(x / math.sqrt(x.shape[1]), targets)
         count, outputs = distinct.y.shape
         require_memory("Sampling real networks", count, self._floats)
@@ -80,8 +81,7 @@ class Target:
                 rng.standard_normal(self.size) for _ in range(1 if noise else _DRAWS_FOR_SPAN)
             )
         ]
-        if not (np.abs(draws) < 1e100).all():
-            raise OutOfRange("A network overflows on these inputs: rescale them or the variances.")
+        _require_moderate(np.array(draws))
         if noise:
             signal = max(np.sum(draws[0] ** 2), np.sum(data.y**2) / data.y.shape[1])
             well_scaled = signal / _FLOAT32_CONDITION < noise and 1e-12 < noise < 1e12
@@ -139,3 +139,8 @@ class Target:
             flops += 0 if whole else 8 * shape[0] * rows**3
         numbers = 2 * self.size + 5 * rows * sum(self.widths)
         return nominal_seconds(flops, numbers, self.net.depth + 1)
+
+
+def _require_moderate(values: Floats) -> None:
+    if not (np.abs(values) < 1e100).all():
+        raise OutOfRange("The likelihood overflows: rescale the data or the network's variances.")

@@ -33,9 +33,8 @@ from widthwise.simulate.layers import (
 )
 from widthwise.simulate.work import training_step_work
 
-ENSEMBLE_TOLERANCE = 1e-2
 _FLOAT32_TOLERANCE = 1e-4
-_FLOW_STEPS = 1000
+_FLOW_STEPS = 200  # at a tolerance of 1; the steps shrink as its square root
 _DESCENT_STEPS = 300_000
 _NEWTON_STEPS = 60
 _SECONDS_BETWEEN_CHECKS = 0.5
@@ -55,7 +54,8 @@ class Trainer:
         rows, self.outputs = bucket(len(distinct.x), 4), distinct.y.shape[1]
         self.features = min(x.shape[1], rows)
         require_memory("Training a real network", len(distinct.x), self._floats)
-        inputs, self.basis = pad_to(distinct.x, rows), None
+        self.inputs = inputs = pad_to(distinct.x, rows)
+        self.basis = None
         if x.shape[1] > rows:
             self.basis, _ = np.linalg.qr(inputs.T)
             inputs = inputs @ self.basis
@@ -64,7 +64,7 @@ class Trainer:
         end, rate = math.inf, 0.0
         if isinstance(algorithm, GradientFlow):
             self._advance, end = advance_flow, algorithm.time
-            self._most_steps = round(_FLOW_STEPS * math.sqrt(ENSEMBLE_TOLERANCE / tolerance))
+            self._most_steps = round(_FLOW_STEPS / math.sqrt(tolerance))
         elif isinstance(algorithm, GradientDescent):
             end, rate = math.inf if algorithm.steps is None else algorithm.steps, algorithm.rate
             self._advance = advance_descent
@@ -81,15 +81,16 @@ class Trainer:
         return 2 * (kernels + 6 * (size + rows) * neurons + 12 * parameters)
 
     @in_float64
-    def train(self, initial: Layers) -> tuple[Layers, float]:
-        """The trained weights of a batch (the leading axis), and the work that they took.
+    def train(self, initial: Layers, wanted: int) -> tuple[Layers, float]:
+        """Train the first `wanted` networks of a batch; return its weights and the work done.
 
         The first layer of the result is in the inputs' basis: `restored` completes it.
         """
         start = self._reduced(initial)
         count = len(start[0].weight)
         zeros, counters = np.zeros(count), np.zeros(count, np.int32)
-        run = Run(start, zeros, zeros + 1, zeros, zeros, counters, counters)
+        status = np.where(np.arange(count) < wanted, Status.RUNNING, Status.FINISHED)
+        run = Run(start, zeros, zeros + 1, zeros, zeros, counters, status)
         in_float32 = 0
         if self._advance is advance_flow and self.tolerance >= _FLOAT32_TOLERANCE:
             run = self._run(run, start, np.float32)
@@ -122,7 +123,7 @@ class Trainer:
             run = jax.device_get(_advance_all(self._advance, self.net.phi, course, run, steps))
             running = run.status == Status.RUNNING
             exhausted = running & (run.evaluations >= self._most_steps)
-            if (failed := exhausted | (run.status == Status.DIVERGED)).any():
+            if (failed := exhausted | np.isin(run.status, (Status.DIVERGED, Status.STALLED))).any():
                 culprit = jax.tree.map(operator.itemgetter(np.argmax(failed)), (run, start))
                 raise OutOfRange(self._failure(*culprit))
             if not running.any():
