@@ -124,7 +124,7 @@ if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="sklearn")
     print(
         f"## Accuracy on real tables\n\nDefault settings, means over {SPLITS} random splits that "
-        "hold out a fifth. The error is the RMSE or the share of wrong labels; a higher log density "
+        "hold out a fifth. The error is the RMSE or the share of wrong labels; a higher density "
         "is better. The Gaussian process has a fitted RBF kernel, plus white noise for regression. "
         "The MLPs are scikit-learn's, and their intervals include their error on a fifth of the "
         "training rows. `make bench ONLY=accuracy TABLES=FOLDER` adds Auto MPG and Wine Quality "
