@@ -1,3 +1,5 @@
+from .complexity import coupling_ratios as coupling_ratios
+from .complexity import model_complexity as model_complexity
 from .depth import depth_gain as depth_gain
 from .depth import effective_depth as effective_depth
 from .depth import linearity_criterion as linearity_criterion
@@ -8,6 +10,11 @@ from .findings import Findings as Findings
 from .geometry import curvature as curvature
 from .geometry import inverse_feature_map as inverse_feature_map
 from .geometry import lift as lift
+from .information import entropy as entropy
+from .information import mutual_information as mutual_information
+from .information import optimal_aspect_ratio as optimal_aspect_ratio
+from .information import vertex_growth as vertex_growth
+from .information import vertex_ratios as vertex_ratios
 from .phases import noise_sweep as noise_sweep
 from .phases import phase_diagram as phase_diagram
 from .power_law import fit_power_law as fit_power_law
@@ -24,3 +31,4 @@ from .shaped_prior import prior_characteristic as prior_characteristic
 from .shaped_prior import prior_moment as prior_moment
 from .shaped_prior import self_loop_statistics as self_loop_statistics
 from .training_time import choose_time as choose_time
+from .two_inputs import interpolation as interpolation

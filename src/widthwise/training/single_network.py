@@ -96,7 +96,7 @@ class SingleNetwork:
     def _checked(
         self, x: ArrayLike, stored: int = 0, legs: int = 2
     ) -> tuple[jets.Model, Floats, tuple[int, ...]]:
-        """The model, the rows and the outputs' shape, if `stored` legs of gradients fit in memory."""
+        """The model, the rows and the outputs' shape, if `stored` legs of gradients fit."""
         model, x = jets.Model.of(self._apply, self._params), _as_rows(x, "x")
         try:
             result = jax.eval_shape(jets.Model.__call__, model, np.zeros(model.size), x)
@@ -138,7 +138,7 @@ class SingleFit(Fit):
         if y.size != math.prod(shape):
             raise InvalidInput(f"y has the shape {y.shape}, but the outputs have {shape}.")
         super().__init__(x.reshape(len(x), -1), y)
-        self._network, self._row_shape = network, x.shape[1:]
+        self._network, self._row_shape = network, list(x.shape[1:])
         initial, g = map(np.asarray, jets.gradients(model, x))
         if not (np.isfinite(initial).all() and np.isfinite(g).all()):
             raise OutOfRange("The network's outputs or gradients are not finite on the rows of x.")
@@ -172,7 +172,7 @@ class SingleFit(Fit):
 
 def _as_rows(x: Any, name: str) -> Floats:
     """Checked inputs whose rows may have any shape, as images do."""
-    shape = getattr(x, "shape", ())
+    shape: tuple[int, ...] = getattr(x, "shape", ())
     if len(shape) <= 2:
         return as_inputs(x, name)
     return as_inputs(np.reshape(x, (shape[0], math.prod(shape[1:]))), name).reshape(shape)

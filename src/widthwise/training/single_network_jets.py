@@ -103,7 +103,7 @@ def moves(model: Model, x: Array, modes: Array, g: Array, d: Array, z: Projector
     def bent(weights: Array, *directions: Array) -> Array:
         return _along(_gradient(f, weights @ modes), *directions)(zero)
 
-    def inner(weights: Array) -> Array:
+    def inner(weights: Any) -> Array:
         """sum_ab weights_ab h_a g_b."""
         return _total(bent, weights.T, g)
 
@@ -153,7 +153,7 @@ def _table(function: Callable[..., Array], *axes: Array) -> Array:
     return jax.lax.map(lambda row: _table(lambda *rest: function(row, *rest), *axes[1:]), axes[0])
 
 
-def _total(function: Callable[..., Array], *stacks: Array) -> Array:
+def _total(function: Callable[..., Array], *stacks: Any) -> Array:
     """The sum of `function` over the matching rows of `stacks`."""
     start = jnp.zeros_like(jax.eval_shape(function, *(stack[0] for stack in stacks)))
     return jax.lax.scan(lambda total, rows: (total + function(*rows), None), start, stacks)[0]

@@ -75,6 +75,11 @@ class TensorEnsemble(Fit):
         self.jitter, self.move = self._diagnostics()
         self.expansion_parameter = self.jitter + self.move
 
+    @in_float64
+    def mean(self, x_test: Floats) -> Floats:
+        """The mean at checked rows, which has a value even where the variance is negative."""
+        return self._marginals(x_test)[0].mean.reshape(len(x_test), *self._output_shape)
+
     def _sample(self, points: int) -> tuple[float, bool]:
         """Take the training rows' terms; report the errors as a share of the correction."""
         self.points = points
