@@ -7,7 +7,7 @@ import numpy as np
 
 from widthwise.core.arrays import Floats
 
-_NEGLIGIBLE_ERROR = 5e-4
+_AIMED_ERRORS = (5e-4, 4e-3)  # less is of no use, and more would spoil a large correction
 _FEWEST_CHUNKS, _AMPLE_CHUNKS = 3, 12
 _MARGIN = 0.85  # test rows are noisier than the leave-one-out rows that stand in for them
 
@@ -61,7 +61,7 @@ def refine(
         correction = combined(exact, layers).size
         spreads = np.sqrt([values.var(axis=0, ddof=1).mean() for values in layers])
         difficulty = spreads @ np.sqrt(costs)
-        aimed = (difficulty / max(correction / 10, _NEGLIGIBLE_ERROR)) ** 2
+        aimed = (difficulty / np.clip(correction / 10, *_AIMED_ERRORS)) ** 2
         needed = (difficulty / _MARGIN / max(correction / 3, budget.tolerable)) ** 2
         # A correction that is lost in the error so far may yet stand out of it.
         hoped = needed if counts @ costs > budget.most / 10 else needed / 10

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from widthwise.bayes import exact_terms, neurons
+from widthwise.bayes import exact_terms
 from widthwise.bayes.allocation import Budget, Estimate, combined, refine
 from widthwise.bayes.exact_terms import Changes
 from widthwise.bayes.inner_layer import InnerSampler
@@ -48,11 +48,10 @@ class Expansion:
         self.block_rows = TILE * int(np.clip(4e6 / (net.depth + 1) / len(x) // TILE, 1, 16))
         train = _checked(response(net, x, ntk=False))
         self._solver = solver = KernelSolver(train.nngp, problem.noise)
-        self._setting = setting = _setting(problem, train, solver, single=not smooth)
-        root = neurons.smooth_root if smooth else neurons.principal_root
+        self._setting = setting = _setting(problem, train, solver, smooth)
         kinds = [InnerSampler] * (net.depth - 1) + [LastSampler]
         self._layers = [
-            kind(setting, layer, (seed, index), root(layer.nngp))
+            kind(setting, layer, (seed, index))
             for index, (kind, layer) in enumerate(zip(kinds, train.layers, strict=True))
         ]
         arguments = train, solver, setting.alpha
@@ -180,19 +179,19 @@ def _checked(result: Response) -> Response:
     return result
 
 
-def _setting(problem: Problem, train: Response, solver: KernelSolver, single: bool) -> Setting:
-    """With `single`, neurons are sampled in float32 wherever that loses nothing."""
+def _setting(problem: Problem, train: Response, solver: KernelSolver, smooth: bool) -> Setting:
+    """Neurons are sampled in float32 wherever that loses nothing."""
     probe_root = solver.unwhiten(np.eye(solver.rank)).T
     precision, alpha = probe_root.T @ probe_root, solver.solve(problem.targets)
     total = np.trace(train.nngp)
     sizes = np.array(
         [total, total * np.vdot(alpha, alpha), *(a.variance.max() for a in train.layers)]
     )
-    single &= bool(
+    single = not smooth and (
         total * precision.max() < _FLOAT32_CONDITION
         and (sizes < _FLOAT32_RANGE * np.array([1, 1e4] + [1] * len(train.layers))).all()
         and (sizes > 1 / _FLOAT32_RANGE).all()
     )
     size = bucket(len(alpha), smallest=64)
     padded = pad_to(probe_root.astype(np.float32 if single else np.float64), size, size)
-    return Setting(problem.net.phi, alpha, precision, padded)
+    return Setting(problem.net.phi, alpha, precision, padded, smooth)

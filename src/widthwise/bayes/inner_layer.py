@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array
 
 from widthwise.bayes.contractions import across_outputs, overlap, sandwich, second_moment
-from widthwise.bayes.neurons import PROBES
+from widthwise.bayes.neurons import CHUNK, PROBES
 from widthwise.bayes.sampler import TILE, Chunk, LayerSampler, Learned, Rows, Tile
 from widthwise.core.arrays import Floats
 from widthwise.prior.response import LayerResponse
@@ -54,7 +54,8 @@ class Block(NamedTuple):
 
 class Training(NamedTuple):
     """A layer on the training rows. sum_c alpha_c.D alpha_c is p.`fit_form` p - `mean_fit`, and
-    tr(M D) is p.`trace_form` p - `mean_trace`. `alpha` is (outputs, rows); `control` is k."""
+    tr(M D) is p.`trace_form` p - `mean_trace`. `mean_square` is tr(M B M B) for the mean B that
+    was taken from D, `alpha` is (outputs, rows), and `control` is k."""
 
     block: Block
     alpha: Any
@@ -62,6 +63,7 @@ class Training(NamedTuple):
     trace_form: Any
     mean_fit: float
     mean_trace: float
+    mean_square: float
     control: float = 1.0
 
 
@@ -75,35 +77,37 @@ class Record(NamedTuple):
 class InnerSampler(LayerSampler):
     """The sampler of a layer that later layers stand on."""
 
+    _spread_neurons = CHUNK // 4
+    _drift_needs_training_rows = True
+
     def _prepare(self, layer: LayerResponse) -> None:
         setting, size = self._setting, self._setting.size
-        alpha, precision = setting.alpha, setting.precision
+        alpha, precision, outputs = setting.alpha, setting.precision, setting.alpha.shape[1]
 
         def form(matrix: Floats) -> Floats:
             """tr(matrix D) as a quadratic form in p."""
             own = np.diag(2 * np.sum(layer.alpha * matrix, axis=1))
             return setting.padded(layer.chi * matrix + own, size, size)
 
+        weighted_mean = precision @ layer.mean_phi
         self._training = Training(
             self._block(layer, size, size),
-            setting.padded(alpha.T, alpha.shape[1], size),
+            setting.padded(alpha.T, outputs, size),
             form(alpha @ alpha.T),
             form(precision),
             float(np.vdot(alpha, layer.mean_phi @ alpha)),
-            float(np.vdot(precision, layer.mean_phi)),
+            float(np.trace(weighted_mean)),
+            float(np.vdot(weighted_mean, weighted_mean.T)),
         )
-        moved_mean = precision @ layer.mean_phi
-        self._square_of_mean = float(np.sum(moved_mean * moved_mean.T))
-        self.drift_cost = self._cost(5.5, 400)
-        self.spread_cost = self._cost(3.5 + 2 * alpha.shape[1], TILE * (6 + 3 * alpha.shape[1]))
+        self.drift_cost = self._cost(CHUNK, 5.5, 300)
+        self.spread_cost = self._cost(
+            self._spread_neurons, 4.5 + 2 * outputs, TILE * (8 + 3 * outputs)
+        )
 
     def _adapt(self, pilot: Chunk, learned: Learned) -> None:
-        """Also set k to E tr(M D M D) / E tr(M D)^2, with the mean left in: 1 / the rank of D."""
         super()._adapt(pilot, learned)
-        squared_trace = pilot.draw.weights @ np.asarray(learned.traces, float) ** 2
-        if squared_trace > 0:
-            control = (np.asarray(learned.square) + self._square_of_mean) / squared_trace
-            self._training = self._training._replace(control=float(np.clip(control, 0, 1)))
+        control = np.clip(np.nan_to_num(np.asarray(learned.control)), 0, 1)
+        self._training = self._training._replace(control=float(control))
 
     def _block(self, layer: LayerResponse | None, *shape: int) -> Block:
         if layer is None:
@@ -144,12 +148,16 @@ def _learn(layer: Training, p: Array, probes: Array, importance: Array) -> Learn
     overlaps = e @ layer.alpha.T
     # D averages to zero, so a constant in its weight is free: this one leaves the least noise.
     offset = k * (layer.mean_fit / outputs - layer.mean_trace)
-    record = Record(importance * (t / 2 - gap - offset), importance[:, None] * overlaps)
+    weights = t / 2 - gap - offset
+    record = Record(importance * weights, importance[:, None] * overlaps)
     drift = layer.alpha @ layer.block.summed(record.weights, p, p) - record.overlaps.T @ e
     square = (jnp.sum((e @ probes.T) ** 2, axis=1) - own_probe**2) / (PROBES - 1) + raw_trace * gap
     moved = jnp.sum(overlaps**2, axis=1) + raw_fit * gap
     evidence = importance @ (t**2 / 8 + outputs * square / 4 - moved / 2)
-    return Learned(drift, evidence, record, raw_trace, importance @ square)
+    influence = jnp.abs(weights) * jnp.sqrt(jnp.abs(raw_fit * raw_trace))
+    # With the mean left in D, tr(M D M D) / tr(M D)^2 is one over its effective rank.
+    control = (importance @ square + layer.mean_square) / (importance @ raw_trace**2)
+    return Learned(drift, evidence, record, influence, control)
 
 
 @jax.jit
@@ -174,11 +182,12 @@ def _spread_at(
 ) -> Array:
     """r.(Sig + U) r at test rows, and between them if `own` is a matrix."""
     r, cross, own = tile.r, tile.cross, tile.own
-    p, weights, importance = chunk.p, chunk.record.weights, chunk.draw.weights
+    p, importance = chunk.p, chunk.draw.weights
+    weights = chunk.record.weights  # these were made for the whole chunk
     summed, e, moved = on_training
     joint = own.mean.ndim == 2
     e = e @ r + cross.probed(chunk.probes, p, p2)
     moved = moved @ r + cross.applied(alpha, p[:, None], p2[:, None])
     shared = sandwich(summed, cross.summed(weights, p, p2), own.summed(weights, p2, p2), r)
-    shared -= overlap(importance[:, None] * e, e, joint)
+    shared = shared * CHUNK / len(p) - overlap(importance[:, None] * e, e, joint)
     return across_outputs(shared, jnp.eye(len(alpha))) + second_moment(importance, moved, joint)

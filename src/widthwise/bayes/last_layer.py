@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from widthwise.bayes.contractions import across_outputs, overlap, sandwich, second_moment
+from widthwise.bayes.neurons import CHUNK
 from widthwise.bayes.sampler import TILE, Chunk, LayerSampler, Learned, Rows, Tile
 from widthwise.prior.response import LayerResponse
 
@@ -38,6 +39,9 @@ class Record(NamedTuple):
 class LastSampler(LayerSampler):
     """The sampler of the layer that the readout stands on."""
 
+    _spread_neurons = CHUNK
+    _drift_needs_training_rows = False
+
     def _prepare(self, layer: LayerResponse) -> None:
         setting, self._mean = self._setting, layer.mean_phi
         alpha, outputs = setting.alpha.T, setting.alpha.shape[1]
@@ -49,8 +53,8 @@ class LastSampler(LayerSampler):
             setting.padded(moved @ alpha.T, outputs, outputs),
             float(np.vdot(setting.precision, layer.mean_phi)),
         )
-        self.drift_cost = self._cost(0.13, 220)
-        self.spread_cost = self._cost(0.13, 100 + TILE)
+        self.drift_cost = self._cost(CHUNK, 0.1, 130)
+        self.spread_cost = self._cost(CHUNK, 0.1, 60 + TILE)
 
     def _learn(self, training: Training, chunk: Chunk) -> Learned:
         return _learn(training, chunk.p, chunk.probes, chunk.draw.weights)
@@ -80,9 +84,11 @@ def _learn(layer: Training, p: Array, probes: Array, importance: Array) -> Learn
     traces = halves - layer.mean_trace
     ts, trace = fit - outputs * traces, traces.mean(axis=0)
     evidence = ts[0] * ts[1] / 8 + outputs * traces[0] * traces[1] / 4 - fit * trace / 2
-    record = Record(importance * (ts.mean(axis=0) / 2 - trace - _offset(layer)), fits)
+    weights = ts.mean(axis=0) / 2 - trace - _offset(layer)
+    record = Record(importance * weights, fits)
     drift = _drift_at(layer.gain, layer.mean_moved, record, p)
-    return Learned(drift, importance @ evidence, record, halves.mean(axis=0))
+    influence = jnp.abs(weights) * jnp.sqrt(jnp.sum(fits**2, axis=1) * halves.mean(axis=0))
+    return Learned(drift, importance @ evidence, record, influence)
 
 
 @jax.jit

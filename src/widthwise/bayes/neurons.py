@@ -7,57 +7,63 @@ fourth moments that we average hardly feel the sharing, but it costs O(rows), no
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from widthwise.core.arrays import Floats, pad_to
-from widthwise.core.linalg import spectrum
+from widthwise.core.arrays import Floats
 from widthwise.networks.activations import Activation
 
 CHUNK = 1024
 PROBES = 64
-LEADING = 32
-SHARED = 64
-_STRETCHED = 16
-_LARGEST_STRETCH = 3.0
+LEADING = 16
+SHARED = 32
+_KOROBOV = 43  # the best multiplier for this many points and coordinates, by search
+_LARGEST_STRETCH = 4.0
 
 
 class Draw(NamedTuple):
     """The random numbers of one chunk.
 
     Attributes:
-        leading: Each neuron's own coordinates.
-        shared: The vectors that the other coordinates are mixed from, as columns.
+        coordinates: For each neuron, its own leading coordinates and then its mixture.
         weights: Importance weights, which add up to 1 on average.
-        white: Standard normal rows, from which the probes are made.
+        signs: Rows of random bits, from which the probes are made.
+        shared: The vectors that the mixtures combine, as columns.
     """
 
-    leading: np.ndarray
+    coordinates: Array
+    weights: Array
+    signs: np.ndarray
     shared: np.ndarray
-    weights: np.ndarray
-    white: np.ndarray
 
 
-def draw(key: tuple[int, ...], stretch: Floats, rows: int, coordinates: int) -> Draw:
-    """The chunk with this key; its leading coordinates have the variances `stretch`.
+def draw(key: tuple[int, ...], stretch: Floats, rows: int, length: int, count: int = CHUNK) -> Draw:
+    """The first `count` neurons of the chunk with this key, for roots with `length` rows.
 
-    More `coordinates` extend the same neurons to further rows.
+    The leading coordinates have the variances `stretch`. A greater `length` extends the same neurons.
     """
-    normal: Any = functools.partial(
-        np.random.Generator(np.random.SFC64(key)).standard_normal, dtype=np.float32
-    )
-    leading, white = normal((CHUNK, LEADING)), normal((PROBES, rows))
-    log_weights = leading**2 @ (1 - stretch) / 2 + np.log(stretch).sum() / 2
-    return Draw(
-        leading * np.sqrt(stretch, dtype=np.float32),
-        normal((coordinates - LEADING, SHARED)),
-        np.exp(log_weights, dtype=np.float32) / CHUNK,
-        white,
-    )
+    rng = np.random.Generator(np.random.SFC64(key))
+    shift = rng.integers(2**32, size=LEADING, dtype=np.uint32)
+    signs = np.unpackbits(rng.integers(256, size=(PROBES, rows // 8), dtype=np.uint8), axis=1)
+    shared = rng.standard_normal((length - LEADING, SHARED), dtype=np.float32)
+    return Draw(*_coordinates(shift, stretch.astype(np.float32), count), signs, shared)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _coordinates(shift: Array, stretch: Array, count: int) -> tuple[Array, Array]:
+    """The leading coordinates are a randomly shifted Korobov lattice; so is its first quarter."""
+    order = np.arange(CHUNK).reshape(-1, 4).T.ravel()[:count]
+    lattice = np.outer(order, [pow(_KOROBOV, power, CHUNK) for power in range(LEADING)]) % CHUNK
+    bits = (lattice * (2**32 // CHUNK)).astype(np.uint32) + shift
+    normal = 2**0.5 * jax.lax.erf_inv(((bits >> 9).astype(np.float32) + 0.5) / 2**22 - 1)
+    weights = jnp.exp((normal**2 @ (1 - stretch) + jnp.log(stretch).sum()) / 2) / count
+    mixtures = np.random.default_rng(0).standard_normal((count, SHARED), dtype=np.float32)
+    mixtures /= np.linalg.norm(mixtures, axis=1, keepdims=True)
+    return jnp.hstack([normal * jnp.sqrt(stretch), mixtures]), weights
 
 
 def better_stretch(pilot: Draw, influence: Floats) -> Floats:
@@ -66,53 +72,22 @@ def better_stretch(pilot: Draw, influence: Floats) -> Floats:
     With saturating activations, or little noise, rare neurons with long weights carry most of the
     correction. A pilot that rests on a few of them is shrunk towards no stretch.
     """
-    shares = pilot.weights * influence
-    stretch = np.ones(LEADING)
-    if 0 < shares.sum() < np.inf:
-        shares /= shares.sum()
-        excess = shares @ pilot.leading[:, :_STRETCHED] ** 2 - 1
-        stretch[:_STRETCHED] += np.maximum(excess, 0) / (1 + 2 * np.sum(shares**2))
-    return np.minimum(stretch, _LARGEST_STRETCH)
-
-
-def activations(phi: Activation, root: Array, chunk: Draw) -> Array:
-    """phi of the chunk's preactivations at the columns of `root`, as (neurons, columns)."""
-    return _activations(phi, root, chunk.leading, chunk.shared, _mixtures())
+    shares = np.asarray(pilot.weights) * influence
+    if not 0 < shares.sum() < np.inf:
+        return np.ones(LEADING)
+    shares /= shares.sum()
+    excess = shares @ np.asarray(pilot.coordinates)[:, :LEADING] ** 2 - 1
+    return np.clip(1 + excess / (1 + 2 * np.sum(shares**2)), 1, _LARGEST_STRETCH)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _activations(phi: Activation, root: Array, leading: Array, shared: Array, mix: Array) -> Array:
+def activations(phi: Activation, root: Array, coordinates: Array, shared: Array) -> Array:
+    """phi of the preactivations at the columns of `root`, as (neurons, columns)."""
     basis = jnp.vstack([root[:LEADING], shared[: len(root) - LEADING].T @ root[LEADING:]])
-    return phi(jnp.hstack([leading, mix]) @ basis).astype(root.dtype)
+    return phi(coordinates @ basis).astype(root.dtype)
 
 
-@functools.cache
-def _mixtures() -> np.ndarray:
-    mix = np.random.default_rng(0).standard_normal((CHUNK, SHARED))
-    return (mix / np.linalg.norm(mix, axis=1, keepdims=True)).astype(np.float32)
-
-
-def principal_root(kernel: Floats) -> Floats:
-    """A root with kernel = root^T root, whose orthogonal rows come in order of length."""
-    values, vectors = spectrum(kernel)
-    return (vectors * np.sqrt(values)).T[values > 0][::-1]
-
-
-def smooth_root(kernel: Floats) -> Floats:
-    """A root that, unlike eigenvectors, changes smoothly with the kernel."""
-    jitter = 1e-12 * np.trace(kernel) or 1e-300
-    return np.linalg.cholesky(kernel + jitter * np.eye(len(kernel))).T
-
-
-def extended_root(root: Floats, cross: Floats, own: Floats, coordinates: int) -> Floats:
-    """A `principal_root`'s columns for test rows, given their kernel with the training rows.
-
-    What the training rows leave open takes further coordinates: one for all test rows if `own` is
-    only their variances, so that no row depends on another, or else one for each.
-    """
-    known = root @ cross / np.sum(root**2, axis=1, keepdims=True)
-    if own.ndim == 1:
-        rest = np.sqrt(np.maximum(own - np.sum(known**2, axis=0), 0.0))[None]
-    else:
-        rest = pad_to(principal_root(own - known.T @ known), len(own))
-    return np.vstack([pad_to(known, coordinates), rest])
+@jax.jit
+def probes(root: Array, signs: Array) -> Array:
+    """Rows with mean zero and the covariance root^T root."""
+    return (2 * signs.astype(root.dtype) - 1) @ root

@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from widthwise.bayes import neurons
+from widthwise.bayes import neurons, roots
 from widthwise.bayes.neurons import CHUNK, LEADING, Draw
 from widthwise.core.arrays import Floats, pad_to
 from widthwise.networks.activations import Activation
@@ -29,12 +28,14 @@ class Setting(NamedTuple):
     Attributes:
         alpha, precision: M y, as (rows, outputs), and M.
         probe_root: Padded, with M = probe_root^T probe_root. Its type is the working precision.
+        smooth: Whether the results must be smooth in the problem; they then serve no test rows.
     """
 
     phi: Activation
     alpha: Floats
     precision: Floats
     probe_root: np.ndarray
+    smooth: bool
 
     @property
     def size(self) -> int:
@@ -74,23 +75,29 @@ class Tile(NamedTuple):
 
 
 class Learned(NamedTuple):
-    """A chunk's Sig alpha as (outputs, rows), its change in log evidence, what prediction needs of
-    each neuron, each one's tr(M D) with the mean left in, and the mean of tr(M D M D) without."""
+    """What a chunk gives on the training rows.
+
+    Attributes:
+        drift, evidence: Sig alpha as (outputs, rows), and the change in log evidence.
+        record: What prediction needs to know of each neuron.
+        influence: Roughly the size of each neuron's share of `drift`, before importance weights.
+        control: The best weight for the layer's control variate, if it has one.
+    """
 
     drift: Array
     evidence: Array
     record: Any
-    traces: Array
-    square: Array | None = None
+    influence: Array
+    control: Any = None
 
 
 class Chunk(NamedTuple):
-    """Neurons: their activations p on the training rows, the probes, and any `Learned.record`."""
+    """Neurons: any `Learned.record`, their activations on the training rows, and the probes."""
 
     draw: Draw
-    p: Array
-    probes: Array
     record: Any
+    p: Any = None
+    probes: Any = None
 
 
 class LayerSampler(ABC):
@@ -105,11 +112,15 @@ class LayerSampler(ABC):
     drift_cost: float
     spread_cost: float
     _training: Any
+    _spread_neurons: int  # how many of a chunk's neurons serve the variance
+    _drift_needs_training_rows: bool
 
-    def __init__(
-        self, setting: Setting, layer: LayerResponse, key: tuple[int, int], root: Floats
-    ) -> None:
-        self._setting, self._width, self._key, self._root = setting, layer.width, key, root
+    def __init__(self, setting: Setting, layer: LayerResponse, key: tuple[int, int]) -> None:
+        self._setting, self._width, self._key = setting, layer.width, key
+        if setting.smooth:
+            root = roots.smooth_root(layer.nngp)
+        else:
+            root, self._dual = roots.aligned_root(setting.phi, layer, setting.alpha)
         self._padded_root = setting.padded(root, setting.size + 1, setting.size)
         self._stretch = np.ones(LEADING)
         self._records: list[Any] = []
@@ -134,7 +145,9 @@ class LayerSampler(ABC):
         tiles, training = self._tiles(test), jax.device_put(self._training)
         at_test = [
             np.hstack([self._drift_at(training, chunk, tile) for tile in tiles])
-            for chunk in self._chunks(range(len(self.drifts)))
+            for chunk in self._chunks(
+                range(len(self.drifts)), trained=self._drift_needs_training_rows
+            )
         ]
         own = np.array(at_test, float).mT[:, : test.r.shape[1]] / self._width
         return own + np.tensordot(test.r, np.array(self.drifts), (0, 1)).swapaxes(0, 1)
@@ -143,23 +156,32 @@ class LayerSampler(ABC):
         """These chunks' r.(Sig + U) r: variances as (rows, outputs), or the joint covariance."""
         tiles, training = self._tiles(test), jax.device_put(self._training)
         rows = test.r.shape[1]
-        for chunk in self._chunks(indices, len(tiles[0].root)):
+        for chunk in self._chunks(indices, self._spread_neurons, len(tiles[0].root)):
             spread = np.concatenate(self._spreads_at(training, chunk, tiles), dtype=float)[:rows]
             yield (spread[:, :, :rows] if spread.ndim > 2 else spread) / self._width
 
-    def _chunks(self, indices: range, coordinates: int | None = None) -> Iterator[Chunk]:
+    def _chunks(
+        self, indices: range, count: int = CHUNK, length: int = 0, *, trained: bool = True
+    ) -> Iterator[Chunk]:
+        """The first `count` neurons of each; if `trained`, with their part on the training rows."""
         setting = self._setting
         root, probe_root = jax.device_put((self._padded_root, setting.probe_root))
         for index in indices:
             key = (*self._key, index + _PILOTS)
-            draw = neurons.draw(key, self._stretch, setting.size, coordinates or len(root))
-            p = neurons.activations(setting.phi, root, draw)
+            draw = neurons.draw(key, self._stretch, setting.size, length or len(root), count)
             record = self._records[index] if 0 <= index < len(self._records) else None
-            # Waiting bounds the memory that queued chunks hold.
-            yield Chunk(draw, p.block_until_ready(), _product(draw.white, probe_root), record)
+            chunk = Chunk(draw, jax.tree.map(lambda part: part[:count], record))
+            if trained:
+                p = neurons.activations(setting.phi, root, draw.coordinates, draw.shared)
+                # Waiting bounds the memory that queued chunks hold.
+                p.block_until_ready()
+                chunk = chunk._replace(p=p, probes=neurons.probes(probe_root, draw.signs))
+            yield chunk
 
     def _activations(self, chunk: Chunk, tile: Tile) -> Array:
-        return neurons.activations(self._setting.phi, tile.root, chunk.draw)
+        return neurons.activations(
+            self._setting.phi, tile.root, chunk.draw.coordinates, chunk.draw.shared
+        )
 
     def _tiles(self, test: Rows) -> list[Tile]:
         padded, size, rows = self._setting.padded, self._setting.size, test.r.shape[1]
@@ -167,7 +189,7 @@ class LayerSampler(ABC):
         if test.cross is None or test.own is None:
             root = np.zeros((1, 1))
         else:
-            root = neurons.extended_root(self._root, test.cross.nngp, test.own.nngp, size)
+            root = roots.extended_root(self._dual, test.cross.nngp, test.own.nngp, size)
         whole = Tile(
             padded(root, size + (side if test.joint else 1), side),
             padded(test.r, size, side),
@@ -181,14 +203,13 @@ class LayerSampler(ABC):
             for at in range(0, side, TILE)
         ]
 
-    def _cost(self, square: float, linear: float) -> float:
-        """Of a chunk that takes `square` rows^2 + `linear` rows multiplications a neuron."""
+    def _cost(self, count: int, square: float, linear: float) -> float:
+        """Of `count` neurons that take `square` rows^2 + `linear` rows multiplications each."""
         size, precision = self._setting.size, self._setting.probe_root.itemsize / 4
-        return 2 * precision * CHUNK * size * (square * size + linear) + _CALL_COST
+        return 2 * precision * count * size * (square * size + linear) + _CALL_COST
 
     def _adapt(self, pilot: Chunk, learned: Learned) -> None:
-        influence = np.asarray(learned.traces, float) ** 2
-        self._stretch = neurons.better_stretch(pilot.draw, influence)
+        self._stretch = neurons.better_stretch(pilot.draw, np.asarray(learned.influence, float))
 
     @abstractmethod
     def _prepare(self, layer: LayerResponse) -> None:
@@ -206,6 +227,3 @@ class LayerSampler(ABC):
 
     @abstractmethod
     def _spreads_at(self, training: Any, chunk: Chunk, tiles: list[Tile]) -> list[Array]: ...
-
-
-_product = jax.jit(jnp.matmul)
