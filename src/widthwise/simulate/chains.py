@@ -9,23 +9,23 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
 from widthwise.core.arrays import Floats, bucket, in_float64, pad_to
+from widthwise.networks.activations import Activation
 from widthwise.simulate.diagnostics import BATCHES
-from widthwise.simulate.hamiltonian import MOST_STEPS, Chain, move, tuned
-from widthwise.simulate.marginal import Position, conditional
+from widthwise.simulate.hamiltonian import MOST_STEPS, Chain, Walk, walk
+from widthwise.simulate.layers import over_batch
+from widthwise.simulate.marginal import Observations, Position, conditional
 from widthwise.simulate.target import Target
 from widthwise.simulate.tiles import in_tiles
 
 WARM_UP = 96
 _COOLING = 32
 
-# Half precision moves a weight far less than one leapfrog step does.
-_compact = jax.jit(lambda position: jax.tree.map(lambda leaf: leaf.astype("float16"), position))
-
 
 class Record(NamedTuple):
-    """The first draws of a chain, and the state from which the others can be made again."""
+    """A chain's first blocks of draws, and the state from which the others can be made again."""
 
     kept: list[Position]
     resume: Chain
@@ -38,7 +38,7 @@ class Averages(NamedTuple):
         mean: The average conditional mean.
         scatter: The variance of the conditional means within the batch.
         variance: The average conditional variance.
-        joint: If asked for, the average conditional covariance, and every conditional mean.
+        joint: If asked for, the covariance of the flattened outputs, and the mean it is about.
     """
 
     mean: Floats
@@ -55,73 +55,83 @@ class Sampler:
     probes: Floats
     thinning: int
 
-    @in_float64
-    def warm_up(self, moves: range, chain: Chain) -> Chain:
-        """Switch the likelihood on gradually, so that no chain sticks, and tune the step."""
-        for index in moves:
-            cooling = chain.moves < _COOLING
-            power = 1e-3 ** (1 - chain.moves / _COOLING) if cooling else 1.0
-            chain = move(self.target, chain, power, MOST_STEPS // 16 if cooling else MOST_STEPS)
-            chain = tuned(chain, 1.5 if cooling else 4 / (index % WARM_UP / 3 + 4) ** 1.2)
-        return _portable(chain)
+    def warm_up(self, part: slice, chain: Chain) -> Chain:
+        """Tune the step. A new chain meets the likelihood gradually, so that it does not stick."""
+        index = np.arange(WARM_UP)[part]
+        heat = np.maximum(1 - (chain.moves + index - part.start) / _COOLING, 0)
+        gains = np.where(heat, 1.5, 12 / (index + 12) ** 1.05)
+        most_steps = np.where(heat, MOST_STEPS // 16, MOST_STEPS)
+        return walk(self.target, chain, 1e-3**heat, gains=gains, most_steps=most_steps).chain
 
     @in_float64
     def record(self, draws: int, keep: int, chain: Chain) -> tuple[Chain, Record, Floats]:
         """The chain after `draws` draws, the first `keep` of them, and series to judge it by."""
-        kept: list[Position] = []
-        resume, series = chain, []
-        for state in itertools.islice(self._draws(chain), draws):
-            if len(kept) < keep:
-                kept.append(_compact(state.position))
-                resume = state
-            rng = np.random.default_rng([*state.stream, state.moves, 1])
-            mean, variance = self._at(self.probes, _compact(state.position), rng)
-            series.append(np.r_[state.log_likelihood, mean[:, 0], variance])
-        return _portable(state), Record(jax.device_get(kept), _portable(resume)), np.array(series)
+        record, series = Record([], chain), []
+        for drawn, likelihoods, positions in self._blocks(chain, draws):
+            if (len(record.kept) + 1) * self.target.block <= keep:
+                record = Record([*record.kept, positions], drawn)
+            rng = np.random.default_rng([*drawn.stream, drawn.moves, 1])
+            mean, variance = self._at(self.probes, positions, rng)
+            series.append(np.c_[likelihoods, mean[..., 0], variance])
+        return drawn, record, np.concatenate(series)
 
     @in_float64
     def average(self, x_test: Floats, joint: bool, draws: int, record: Record) -> Averages:
-        later = (_compact(state.position) for state in self._draws(record.resume))
-        positions = itertools.chain(record.kept, later)
-        rows, size = len(x_test), draws // BATCHES
-        padded = pad_to(x_test, bucket(rows))
-        batches, joint_means, covariance = [], [], np.zeros((rows, rows) if joint else 0)
-        for batch in range(BATCHES):
-            sums: Floats | float = 0.0
-            for index, position in enumerate(itertools.islice(positions, size)):
-                rng = np.random.default_rng([*record.resume.stream, batch, index, 2])
-                mean, variance = self._at(x_test, position, rng)
-                if index == 0:
-                    origin = mean  # so that large means do not cancel
-                shift = mean - origin
-                sums += np.stack(np.broadcast_arrays(shift, shift**2, variance[:, None]))
-                if joint:
-                    unseen = self.target.unseen(rng, len(padded))
-                    mean, within = jax.device_get(self._given(True, position, unseen, padded))
-                    joint_means.append(mean[:rows].ravel())
-                    covariance += within[:rows, :rows] / draws
-            shift, square, variance = np.asarray(sums) / size
-            batches.append((origin + shift, np.maximum(square - shift**2, 0), variance))
-        mean, scatter, variance = np.stack(batches, axis=1)
-        return Averages(
-            mean, scatter, variance, (covariance, np.array(joint_means)) if joint else None
-        )
+        block, size = self.target.block, draws // BATCHES
+        later = self._blocks(record.resume, draws - block * len(record.kept))
+        sums = np.zeros((3, BATCHES, len(x_test), self.target.data.y.shape[1]))
+        joint_sums: list[Floats] = []
+        for index, positions in enumerate(
+            itertools.chain(record.kept, (drawn.positions for drawn in later))
+        ):
+            rng = np.random.default_rng([*record.resume.stream, index, 2])
+            means, variances = self._at(x_test, positions, rng)
+            if index == 0:
+                origin = means[0]  # so that large means do not cancel
+            for draw, shift, variance in zip(
+                itertools.count(index * block), means - origin, variances
+            ):
+                sums[:, draw // size] += np.broadcast_arrays(shift, shift**2, variance[:, None])
+            if joint:
+                parts = self._jointly(x_test, positions, rng, origin)
+                joint_sums = list(map(np.add, joint_sums, parts)) if joint_sums else parts
+        shift, square, variance = sums / size
+        together = None
+        if joint:
+            offset, second_moment = (total / draws for total in joint_sums)
+            together = second_moment - np.outer(offset, offset), origin.ravel() + offset
+        return Averages(origin + shift, np.maximum(square - shift**2, 0), variance, together)
 
-    def _draws(self, chain: Chain) -> Iterator[Chain]:
-        while True:
-            for _ in range(self.thinning):
-                chain = move(self.target, chain)
-            yield chain
+    def _blocks(self, chain: Chain, draws: int) -> Iterator[Walk]:
+        """The next `draws` draws, a block at a time."""
+        block, chosen = self.target.block, slice(self.thinning - 1, None, self.thinning)
+        for _ in range(draws // block):
+            chain, *trace = walk(self.target, chain, np.ones(block * self.thinning), keep=True)
+            yield Walk(chain, *jax.tree.map(lambda leaf: leaf[chosen].copy(), trace))
 
-    def _given(self, joint: bool, position: Position, unseen: list, x: Floats) -> tuple:
-        target = self.target
+    def _at(self, x: Floats, positions: Position, rng: np.random.Generator) -> list[Floats]:
+        """Each draw's conditional means and variances."""
+        unseen = self.target.unseen(rng, 1)
+        return in_tiles(functools.partial(self._given, False, positions, unseen), x, axis=1)
+
+    def _jointly(
+        self, x: Floats, positions: Position, rng: np.random.Generator, origin: Floats
+    ) -> list[Floats]:
+        """The flattened outputs' first and second moments about `origin`, summed over draws."""
+        rows, padded = len(x), pad_to(x, bucket(len(x)))
+        unseen = self.target.unseen(rng, len(padded))
+        means, covariances = jax.device_get(self._given(True, positions, unseen, padded))
+        shifts = (means[:, :rows] - origin).reshape(len(means), -1)
+        within = np.kron(covariances.sum(axis=0)[:rows, :rows], np.eye(origin.shape[1]))
+        return [shifts.sum(axis=0), within + shifts.T @ shifts]
+
+    def _given(self, joint: bool, positions: Position, unseen: list, x: Floats) -> tuple:
         x = x / math.sqrt(x.shape[1])
-        return conditional(target.net.phi, joint, target.data, position, unseen, x)
-
-    def _at(self, x: Floats, position: Position, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        given = functools.partial(self._given, False, position, self.target.unseen(rng, 1))
-        return in_tiles(given, x, axis=0)
+        return _conditionals(self.target.net.phi, joint, self.target.data, (positions, unseen), x)
 
 
-def _portable(chain: Chain) -> Chain:
-    return chain._replace(position=jax.device_get(chain.position))
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _conditionals(
+    phi: Activation, joint: bool, data: Observations, draws: tuple, x: Array
+) -> tuple[Array, Array]:
+    return over_batch(lambda draw: conditional(phi, joint, data, draw[0], draw[1], x), draws)

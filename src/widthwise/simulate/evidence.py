@@ -11,15 +11,16 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from widthwise.core.arrays import Floats, in_float64
+from widthwise.core.arrays import Floats
 from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import run_tasks
-from widthwise.simulate.hamiltonian import from_prior, move, tuned
+from widthwise.simulate.hamiltonian import from_prior, walk
 from widthwise.simulate.target import Target
 
 _PILOT_POWERS = np.linspace(0, 1, 17) ** 5
 _PILOT_MOVES = 16
 _RUNS = 24
+_CHEAP_WORK = 5.0
 _FEWEST_EFFECTIVE_RUNS = 5
 _MOST_POWERS = 4096
 
@@ -27,8 +28,10 @@ _MOST_POWERS = 4096
 def log_evidence(
     target: Target, moves: int, seed: int, executor: Executor | None
 ) -> tuple[float, float]:
-    """The log evidence and its standard error, from at least about `moves` moves."""
-    ((length, steps),) = run_tasks(functools.partial(_pilot, target), [seed], executor, "Annealing")
+    """The log evidence and its standard error, from `moves` moves, or more if they are cheap."""
+    pilot = functools.partial(_pilot, target)
+    ((length, steps, work),) = run_tasks(pilot, [seed], executor, "Annealing")
+    moves *= int(np.clip(_CHEAP_WORK / (moves * work), 1, 4))
     # With this many powers the log weights have a variance of about a half, or less.
     count = math.ceil(max(moves / _RUNS, 4 * length[-1] ** 2))
     while count <= max(_MOST_POWERS, moves):
@@ -47,26 +50,19 @@ def log_evidence(
     )
 
 
-@in_float64
-def _pilot(target: Target, seed: int) -> tuple[Floats, Floats]:
-    """At each pilot power, the thermodynamic length so far and a good step."""
+def _pilot(target: Target, seed: int) -> tuple[Floats, Floats, float]:
+    """At each pilot power, the thermodynamic length so far and a good step; and a move's work."""
     chain, spreads, steps = from_prior(target, (seed, 1)), [], []
     for power in _PILOT_POWERS:
-        likelihoods = []
-        for _ in range(_PILOT_MOVES):
-            chain = tuned(move(target, chain, power), 0.6)
-            likelihoods.append(chain.log_likelihood)
+        chain, likelihoods, _ = walk(target, chain, np.full(_PILOT_MOVES, power), gains=0.6)
         spreads.append(np.std(likelihoods[_PILOT_MOVES // 4 :], ddof=1) + 1e-9)
         steps.append(chain.step)
     pieces = np.diff(_PILOT_POWERS) * (np.array(spreads[1:]) + spreads[:-1]) / 2
-    return np.r_[0, np.cumsum(pieces)], np.array(steps)
+    return np.r_[0, np.cumsum(pieces)], np.array(steps), target.work(1, chain.kicks / chain.moves)
 
 
-@in_float64
 def _anneal(target: Target, powers: Floats, steps: Floats, stream: tuple[int, ...]) -> float:
-    chain = from_prior(target, stream)
-    log_weight = powers[1] * chain.log_likelihood
-    for power, following, step in zip(powers[1:], powers[2:], steps[1:], strict=False):
-        chain = move(target, chain._replace(step=step), power)
-        log_weight += (following - power) * chain.log_likelihood
-    return log_weight
+    """The log weight of one run."""
+    start = from_prior(target, stream)._replace(step=steps[1])
+    path = walk(target, start, powers[1:-1], stretches=steps[2:] / steps[1:-1])
+    return np.diff(powers) @ np.r_[start.log_likelihood, path.log_likelihoods]

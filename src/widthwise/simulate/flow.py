@@ -48,6 +48,9 @@ def advance_flow(phi: Activation, course: Course, run: Run, steps: Array) -> Run
         run, error, jacobian, kernel, tried = state
         longest = _LONGEST_STEP[size] / jnp.trace(kernel)
         step = jnp.minimum(jnp.minimum(run.step, longest), course.end - run.clock)
+        # The first pass stays where it is, to find a Jacobian and with it the fastest time scale.
+        primed = tried > 0
+        step = jnp.where(primed, step, 0.0)
         guess = pull(course.scales, jacobian, _integrated(kernel, error, step))
         jacobian, kernel = linearise(moved(run.layers, guess, 0.5))
         move = pull(course.scales, jacobian, _integrated(kernel, error, step))
@@ -59,12 +62,9 @@ def advance_flow(phi: Activation, course: Course, run: Run, steps: Array) -> Run
         miss = length(moved(move, guess, -1.0))
         excess = jnp.where(miss == 0, 0.0, miss / (course.tolerance * travelled))
         excess = jnp.where(jnp.isfinite(excess + new_error.sum()), excess, jnp.inf)
-        accepted = excess <= 1
+        accepted = primed & (excess <= 1)
         growth = jnp.clip(0.8 * excess**-0.5, 0.2, _MOST_GROWTH)
-        # The first pass only finds a Jacobian, and with it the fastest time scale.
-        primed = tried > 0
         first_step = jnp.where(run.clock > 0, run.step, 0.5 / jnp.trace(kernel))
-        accepted &= primed
 
         settled = (distance <= _NEGLIGIBLE[size] * travelled) & (step >= run.clock / 8)
         fitted = jnp.linalg.norm(new_error) <= _NEGLIGIBLE[size] ** 1.5 * run.initial_error
@@ -90,7 +90,7 @@ def advance_flow(phi: Activation, course: Course, run: Run, steps: Array) -> Run
         return run, error, jacobian, kernel, tried + 1
 
     error = residual(phi, course, run.layers)
-    run = run._replace(initial_error=jnp.maximum(run.initial_error, jnp.linalg.norm(error)))
+    run = choose(run.clock > 0, run, run._replace(initial_error=jnp.linalg.norm(error)))
     jacobian, kernel = jax.tree.map(jnp.zeros_like, jax.eval_shape(linearise, run.layers))
     start: _State = (run, error, jacobian, kernel, jnp.int32(0))
     return jax.lax.while_loop(unfinished, attempt, start)[0]

@@ -6,7 +6,6 @@ than the number of rows keeps only the weights that those rows can see, as z = c
 the others keep their prior, and are drawn when a test row needs them.
 """
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -83,7 +82,6 @@ def force(phi: Activation, data: Observations, position: Position) -> Position:
     return pull_back(alpha @ readout.T - data.y.shape[1] * solved)[0]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def conditional(
     phi: Activation, joint: bool, data: Observations, position: Position, unseen: list, x: Array
 ) -> tuple[Array, Array]:

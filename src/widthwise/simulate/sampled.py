@@ -83,7 +83,7 @@ def posterior_work(
     stiffness = y.size * signal / max(noise, 1e-3 * signal) / min(target.widths)
     kicks = 2 + (5 if has_corner(net.phi) else 2) * math.sqrt(stiffness)
     moves = as_count(draws, "draws") + as_count(chains, "chains") * WARM_UP
-    return _work(target, moves, moves * min(kicks, MOST_STEPS))
+    return target.work(moves, moves * min(kicks, MOST_STEPS))
 
 
 class SimulatedPosterior(Fit):
@@ -151,15 +151,15 @@ class SimulatedPosterior(Fit):
         sampler, target = self._sampler, self._sampler.target
         room = int(_KEPT_BYTES / (2 * target.size + 1000) / len(states))
         checked = min(self._each, max(room // BATCHES * BATCHES, _CHECKED_DRAWS))
-        self._records, series = [Record([], state) for state in states], []
+        series = []
         with progress("Sampling networks", WARM_UP + checked * sampler.thinning) as advance:
             for block in blocks(WARM_UP, WARM_UP // 3):
                 before = states
-                states = self._each_chain(sampler.warm_up, [range(WARM_UP)[block]], states)
+                states = self._each_chain(sampler.warm_up, [block], states)
                 self._require_hope(before, states, WARM_UP - block.stop)
                 advance(WARM_UP // 3)
             self._records = [Record([], state) for state in states]
-            for block in blocks(checked, checked // _ROUNDS):
+            for block in blocks(checked, BATCHES * math.ceil(checked / BATCHES / _ROUNDS)):
                 draws, keep = block.stop - block.start, room - block.start
                 results = self._each_chain(sampler.record, [draws, keep], states)
                 states = [state for state, _, _ in results]
@@ -177,6 +177,9 @@ class SimulatedPosterior(Fit):
         task = functools.partial(function, *arguments)
         return list(run_tasks(task, states, self._executor, "Sampling networks"))
 
+    def _covariance_floats(self, rows: int) -> float:
+        return (12 + len(self._records)) * (rows * self._outputs) ** 2 + 32 * rows**2
+
     def _require_hope(self, before: list[Chain], after: list[Chain], warming: int) -> None:
         """Stop during the warm-up if the draws cannot mix, or cannot be afforded."""
         if not all(np.isfinite(chain.log_likelihood) for chain in after) or (
@@ -189,11 +192,11 @@ class SimulatedPosterior(Fit):
         )
         ahead = warming * len(after) + self.draws * self._sampler.thinning
         kicks += ahead * (kicks - kicks_before) / (moves - moves_before)
-        work = _work(self._sampler.target, moves + ahead, kicks)
+        work = self._sampler.target.work(moves + ahead, kicks)
         require_budget("Sampling real networks", work, self._budget)
 
     def _moments(self, x_test: Floats, covariance: bool) -> Moments:
-        all_kept = len(self._records[0].kept) == self._each
+        all_kept = len(self._records[0].kept) * self._sampler.target.block == self._each
         average = functools.partial(self._sampler.average, x_test, covariance, self._each)
         executor = None if all_kept else if_open(self._executor)
         *parts, joints = zip(
@@ -204,10 +207,9 @@ class SimulatedPosterior(Fit):
         spreads = variances + scatters + (means - mean) ** 2
         variance, joint = spreads.mean(axis=(0, 1)), None
         if covariance:
-            within, draws = zip(*joints, strict=True)
-            between = np.cov(np.concatenate(draws).T, ddof=0)
-            total = np.kron(sum(within) / len(within), np.eye(self._outputs)) + between
-            joint = with_variance(total, variance)
+            within, centres = zip(*joints, strict=True)
+            between = np.cov(np.transpose(centres), ddof=0)
+            joint = with_variance(sum(within) / len(within) + between, variance)
         return Moments(mean, variance, joint, standard_error(means), standard_error(spreads))
 
     def _summary(self) -> dict[str, str]:
@@ -219,8 +221,3 @@ class SimulatedPosterior(Fit):
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_executor": None}
-
-
-def _work(target: Target, moves: float, kicks: float) -> float:
-    """A move also evaluates the likelihood, the probes and, later, the test rows."""
-    return float(target.force_work * (2 * moves + kicks / (2 if target.fast else 1)) + 5e-4 * moves)

@@ -19,6 +19,8 @@ from widthwise.simulate.work import nominal_seconds
 _WIDE = 4
 _FLOAT32_CONDITION = 1e5
 _DRAWS_FOR_SPAN = 8
+_BLOCK = 8
+_QUICK_FORCE = 5e-4
 
 _features = jax.jit(features, static_argnums=0)
 
@@ -29,6 +31,7 @@ class Target:
     Attributes:
         constant: What the log evidence has beyond `log_likelihood`.
         size: The length of a position.
+        block: How many moves, or draws, one compiled call takes.
         fast: Whether float32 is enough for the forces. Acceptance is always decided in float64.
     """
 
@@ -59,6 +62,7 @@ class Target:
             scatter = max(np.sum(targets**2) - np.sum(mixed**2), 0.0) if count < len(x) else 0.0
             self.constant -= (scatter / noise + (len(x) - count) * outputs * math.log(noise)) / 2
         self.fast = False
+        self.block = _BLOCK if self.force_work < _QUICK_FORCE else 1
 
     def _hidden(self, rows: int) -> list[tuple[int, int, int]]:
         return [
@@ -108,21 +112,19 @@ class Target:
         )
 
     def position(self, flat: np.ndarray) -> Position:
-        """`size` numbers as the layers' weights, without a copy."""
+        """`size` numbers on the last axis, as the layers' weights."""
         position, ends = [], np.cumsum([math.prod(shape) for shape in self._shapes])
-        parts = np.split(flat, ends[:-1])
+        parts = np.split(flat, ends[:-1], axis=-1)
         for part, shape, whole in zip(parts, self._shapes, self._all_weights, strict=True):
-            layers, _, fan_out = shape
-            weight, bias = np.split(part, [len(part) - layers * fan_out])
-            stack = Stack(weight.reshape(layers, -1, fan_out), bias.reshape(layers, 1, fan_out))
-            position.append(stack if whole else part.reshape(shape))
+            part = part.reshape(*flat.shape[:-1], *shape)
+            position.append(Stack(part[..., :-1, :], part[..., -1:, :]) if whole else part)
         return position
 
     def unseen(self, rng: np.random.Generator, rows: int) -> list[Floats | None]:
-        """What `conditional` needs for so many jointly drawn test rows."""
+        """What `conditional` needs for a block of draws, with so many test rows drawn jointly."""
         fan_ins = [len(self.data.basis)] + [n + 1 for _, n, _ in hidden_shapes(self.widths)]
         return [
-            None if whole else rng.standard_normal((layers, min(rows, fan_in), fan_out))
+            None if whole else rng.standard_normal((self.block, layers, min(rows, fan_in), fan_out))
             for (layers, _, fan_out), fan_in, whole in zip(
                 self._shapes, fan_ins, self._all_weights, strict=True
             )
@@ -139,6 +141,10 @@ class Target:
             flops += 0 if whole else 8 * shape[0] * rows**3
         numbers = 2 * self.size + 5 * rows * sum(self.widths)
         return nominal_seconds(flops, numbers, self.net.depth + 1)
+
+    def work(self, moves: float, kicks: float) -> float:
+        """Besides its kicks, a move evaluates the likelihood, the probes and the test rows."""
+        return float(self.force_work * (2 * moves + kicks / (2 if self.fast else 1)))
 
 
 def _require_moderate(values: Floats) -> None:
