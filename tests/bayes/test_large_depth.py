@@ -10,8 +10,6 @@ from numpy.testing import assert_allclose
 
 import widthwise as ww
 from tests.cases import each_case, network_of
-from widthwise.bayes.large_depth import LargeDepth
-from widthwise.bayes.problem import as_problem
 from widthwise.core.arrays import in_float64
 from widthwise.prior.shaped import feature_map, strengths
 
@@ -19,7 +17,7 @@ NET = ww.ShapedMLP(4, (300, 500, 200, 900), psi=-0.8, eta=0.3)
 
 
 def fit(net, x, y, noise):
-    return LargeDepth(as_problem(net, x, y, noise))
+    return ww.posterior(net, x, y, noise=noise, method="large-depth")
 
 
 def data(rows=5, features=7, outputs=(), seed=0):
@@ -163,8 +161,9 @@ def test_errors_name_their_cause():
         fit(ww.MLP(2, 10, "linear"), x, y, 0.1)
     with pytest.raises(ww.OutOfRange, match="of x blows up"):
         fit(NET.replace(psi=2.0), x, y, 0.1)
-    with pytest.raises(ww.OutOfRange, match="of x_test blows up"):
-        fit(NET.replace(psi=0.05), x, y, 0.1).predict(10 * x_test)
+    with pytest.raises(ww.OutOfRange, match=r"of x_test blows up.*more than 100\."):
+        ramp = np.outer(np.linspace(0, 1000, 2000), np.ones(7))
+        fit(NET.replace(psi=0.005, eta=0.0), x, y, 0.1).predict(ramp)
     with pytest.raises(ww.OutOfRange, match="negative variance"):
         fit(ww.ShapedMLP(50, 10), x, 0 * y, 0.0).predict(x_test)
     with pytest.raises(ww.OutOfRange, match="overflows"):

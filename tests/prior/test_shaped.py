@@ -68,7 +68,9 @@ def test_huge_inputs_reach_the_rim_of_the_sphere_or_are_refused():
     assert_allclose(feature_map(ww.ShapedMLP(4, psi=-0.5), [[3e200, 4e200]]), [[0.6, 0.8]])
     with pytest.raises(ww.OutOfRange, match="overflows"):
         feature_map(ww.ShapedMLP(4), [[3e200, 4e200]])
-    with pytest.raises(ww.OutOfRange, match=r"Row 1 of x blows up.*more than 2"):
+    with pytest.raises(ww.OutOfRange, match="range of float64"):
+        strengths(ww.ShapedMLP(4, 10, psi=1.0, output_scale=1e-200))
+    with pytest.raises(ww.OutOfRange, match=r"row of x blows up.*more than 2"):
         feature_map(ww.ShapedMLP(4, psi=0.5), [[0.1], [2.0]])
 
 

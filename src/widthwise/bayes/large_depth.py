@@ -12,7 +12,7 @@ from widthwise.bayes.problem import Posterior, Problem
 from widthwise.core.arrays import Floats, blocks
 from widthwise.core.checks import as_inputs
 from widthwise.core.errors import OutOfRange
-from widthwise.core.results import Moments
+from widthwise.core.results import Moments, Prediction
 from widthwise.prior.shaped import as_shaped, feature_map, strengths
 
 _LEFT_OUT_ROWS = 256
@@ -51,17 +51,22 @@ class LargeDepth(Posterior):
         if not math.isfinite(self.log_evidence + self.expansion_parameter):
             raise OutOfRange("The large-depth evidence overflows: rescale the inputs or targets.")
 
+    def predict(self, x_test: ArrayLike, *, covariance: bool = False) -> Prediction:
+        """Predict at the rows of `x_test`; `covariance=True` adds the covariance between them."""
+        self._test_features(x_test)  # the remedy for a blow-up must cover every block of rows
+        return super().predict(x_test, covariance=covariance)
+
     def higher_cumulants(self, x_test: ArrayLike) -> HigherCumulants:
         """How far each predictive is from a Gaussian. Both are of first order in 1/width."""
-        features = self._test_features(as_inputs(x_test, "x_test", self._features))
+        features = self._test_features(x_test)
         parts = [
             self._contractions.higher_cumulants(self._contractions.residuals(features[block]))
             for block in blocks(len(features), self._block_rows)
         ]
         return HigherCumulants(*np.concatenate(parts, axis=1).reshape(2, -1, *self._output_shape))
 
-    def _test_features(self, x_test: Floats) -> Floats:
-        return feature_map(self._net, x_test, "x_test")
+    def _test_features(self, x_test: ArrayLike) -> Floats:
+        return feature_map(self._net, as_inputs(x_test, "x_test", self._features), "x_test")
 
     def _leave_one_out_change(self) -> float:
         """Row a of M, over M_aa, is the probe r of that row when it is left out."""

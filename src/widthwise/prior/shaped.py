@@ -21,7 +21,6 @@ from widthwise.networks.mlp import ShapedMLP
 
 # The correction holds the sixth power of a feature's length, which must stay a float64.
 _LONGEST_FEATURE = 1e40
-_LARGEST_ETA = 40.0
 
 
 class Strengths(NamedTuple):
@@ -44,10 +43,10 @@ def as_shaped(net: Any) -> ShapedMLP:
     """`net`, once it is known to have a large-depth limit."""
     if not isinstance(net, ShapedMLP):
         raise InvalidInput(f"The large-depth limit is that of a ShapedMLP, not of {net!r}.")
-    if abs(net.eta) > _LARGEST_ETA:
+    if abs(net.eta) + abs(math.log(net.output_scale)) > math.log(_LONGEST_FEATURE):
         raise OutOfRange(
-            f"With eta = {net.eta:g} the large-depth kernel leaves the range of float64: "
-            f"keep it between {-_LARGEST_ETA:g} and {_LARGEST_ETA:g}."
+            f"With eta = {net.eta:g} and output_scale = {net.output_scale:g}, the large-depth "
+            "correction leaves the range of float64: bring them nearer to 0 and 1."
         )
     return net
 
@@ -70,7 +69,7 @@ def feature_map(net: ShapedMLP, x: ArrayLike, name: str = "x") -> Floats:
     reach = math.sqrt(2 * abs(psi_hat(net))) * length
     if net.psi > 0 and reach.max() >= 1:
         raise OutOfRange(
-            f"Row {reach.argmax()} of {name} blows up inside the shaped network: lower psi, or "
+            f"The longest row of {name} blows up inside the shaped network: lower psi, or "
             f"divide the inputs by more than {reach.max():.3g}."
         )
     divisor = np.sqrt(1 - reach**2) if net.psi > 0 else np.hypot(1, reach)

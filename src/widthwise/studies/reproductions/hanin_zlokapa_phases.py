@@ -83,8 +83,8 @@ def warm_phases(seed: int) -> Findings:
         if drowned.any():
             claims.append(
                 _sign_claim(
-                    f"As printed that loss is B, so at B = P^{coldness:g} depth lowers the "
-                    "evidence of targets far below the noise.",
+                    f"Its printed loss, B, carried over to alpha > 2: at B = P^{coldness:g}, depth "
+                    "lowers the evidence of targets that lie far below the noise.",
                     gain[drowned] < 0,
                 )
             )

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from widthwise.bayes.large_depth import LargeDepth
 from widthwise.bayes.posterior import posterior
-from widthwise.bayes.problem import as_problem
 from widthwise.core.arrays import Floats
 from widthwise.core.results import Prediction
 from widthwise.networks.mlp import ShapedMLP
@@ -208,7 +206,7 @@ def _with_effective_depth(rows: int) -> ShapedMLP:
 
 
 def _predict(net: ShapedMLP, data: PowerLawData) -> Prediction:
-    return LargeDepth(as_problem(net, data.x, data.y, 0.0)).predict(data.x_test)
+    return posterior(net, data.x, data.y, noise=0.0, method="large-depth").predict(data.x_test)
 
 
 def _miss(approximation: Floats, full: Floats, limit: Floats | float) -> float:
