@@ -1,16 +1,19 @@
 """The picture of a reproduction."""
 
+import math
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from widthwise.plots.canvas import new_figure, ready
 from widthwise.studies.findings import Curve, Findings, Panel
 
+_LABELS_INSIDE = 6
 _LINE_STYLES = {"line": "-", "dashed": "--", "points": "none"}
 
 
@@ -35,19 +38,26 @@ def plot_panel(panel: Panel, *, ax: Axes | None = None) -> Axes:
     ax.set(title=panel.title, xlabel=panel.x_label, ylabel=panel.y_label)
     if panel.log_x:
         ax.set_xscale("log")
-        if np.ptp(np.log10(ax.get_xlim())) > 0.7:
-            ax.xaxis.set_minor_formatter(NullFormatter())
+        _add_ticks(ax.xaxis)
     if panel.log_y:
         ax.set_yscale("log")
+        _add_ticks(ax.yaxis)
     if panel.equal_axes:
         ax.set_aspect("equal")
-    if any(curve.label for curve in panel.curves):
-        # A field or a shape leaves no free corner.
-        below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17), "ncols": 2}
-        ax.legend(
-            fontsize="small", frameon=False, **(below if panel.field or panel.equal_axes else {})
-        )
+    if labels := sum(bool(curve.label) for curve in panel.curves):
+        crowded = panel.field or panel.equal_axes or labels > _LABELS_INSIDE
+        columns = max(2, math.ceil(labels / 2))
+        below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17)}
+        ax.legend(fontsize="small", **(below | {"ncols": columns} if crowded else {}))
     return ax
+
+
+def _add_ticks(axis: Axis) -> None:
+    """Ticks at 1, 2 and 5 where the powers of ten are too few to read a value from."""
+    if np.ptp(np.log10(axis.get_view_interval())) < 2:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(NullFormatter())
 
 
 def _draw(ax: Axes, curve: Curve, number: int) -> None:
