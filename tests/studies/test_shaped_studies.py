@@ -95,8 +95,15 @@ def test_reference_quantities_are_those_of_the_matrices():
     assert_allclose(found["tr log M"], np.linalg.slogdet(precision)[1])
 
 
+def test_the_phases_are_the_same_for_either_sign_of_psi():
+    diagram = studies.phase_diagram(ww.ShapedMLP(10, psi=-0.5), [1.3, 3.0], [0.0, 0.9], rows=100)
+    assert np.sign(diagram.gain).tolist() == [[1, -1], [1, 1]]
+    assert ((diagram.rising > diagram.falling) == (diagram.gain > 0)).all()
+
+
 def test_errors_name_their_cause():
     x, y, _, _ = studies.power_law_data(6, 1.5)
+    narrow = ww.ShapedMLP(10, 20)
     for call, cause in (
         (lambda: studies.power_law_data(6, 1.5, 7), "direction must be at most"),
         (lambda: studies.power_law_data(6, 1.5, net=NET.replace(psi=-9.0)), "Use a psi above"),
@@ -104,6 +111,9 @@ def test_errors_name_their_cause():
         (lambda: studies.linearity_criterion(0 * x), "all zeros"),
         (lambda: studies.depth_gain(ww.MLP(2), x, y, noise=0.1), "ShapedMLP"),
         (lambda: studies.self_averaged_evidence(NET, x / 9, x, noise=0.1), "one output"),
+        (lambda: studies.depth_gain(NET, x / 9, 1e120 * y, noise=0.1), "overflows"),
+        (lambda: studies.fit_power_law(x, 1e200 * y), "overflows"),
+        (lambda: studies.self_averaged_prediction(narrow, x, 0 * y, x + 1), "negative"),
         (lambda: studies.phase_diagram(NET, [1.5], [1.2]), "between 0 and 1"),
         (lambda: studies.noise_sweep(NET, x / 9, y, x / 9, y[:, None], [0.1]), "y_test must"),
     ):

@@ -18,7 +18,7 @@ from widthwise.core.checks import as_count, as_inputs
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.networks.mlp import ShapedMLP
-from widthwise.prior.shaped import as_shaped
+from widthwise.prior.shaped import as_shaped, refusing_overflow
 from widthwise.prior.shaped_moments import as_pairs
 
 _ROOM_FOR_LOOPS = 8
@@ -43,6 +43,7 @@ class RandomGraphs(NamedTuple):
     shuffles: np.ndarray
 
 
+@refusing_overflow()
 def graph_process(
     net: ShapedMLP, x: ArrayLike, pairs: ArrayLike, *, samples: int = 100_000, seed: int = 0
 ) -> RandomGraphs:

@@ -11,7 +11,7 @@ from widthwise.core.checks import as_inputs
 from widthwise.core.errors import OutOfRange
 from widthwise.core.quadrature import legendre_rule
 from widthwise.networks.mlp import ShapedMLP
-from widthwise.prior.shaped import as_shaped, psi_hat
+from widthwise.prior.shaped import as_shaped, psi_hat, refusing_overflow
 
 
 class LoopStatistics(NamedTuple):
@@ -32,6 +32,7 @@ class LoopStatistics(NamedTuple):
     mean_squared_loops: Floats
 
 
+@refusing_overflow()
 def self_loop_statistics(net: ShapedMLP, x: ArrayLike) -> LoopStatistics:
     """Proposition 4.1, for each row of `x`.
 

@@ -7,6 +7,8 @@ an error of order 1/depth.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +39,16 @@ class Strengths(NamedTuple):
     def self_shift(self, variance: Floats) -> Floats:
         """m_a = 2 lam1 K_aa + 3 lam2 K_aa^2, the relative growth of a feature's mean length."""
         return (2 * self.lam1 + 3 * self.lam2 * variance) * variance
+
+
+@contextmanager
+def refusing_overflow() -> Iterator[None]:
+    """Turn NumPy's overflow, which these high powers of the data invite, into `OutOfRange`."""
+    try:
+        with np.errstate(over="raise", invalid="raise"):
+            yield
+    except FloatingPointError as error:
+        raise OutOfRange("A large-depth formula overflows: rescale the data.") from error
 
 
 def as_shaped(net: Any) -> ShapedMLP:

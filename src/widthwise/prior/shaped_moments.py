@@ -22,7 +22,7 @@ from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_targets
 from widthwise.core.errors import InvalidInput
 from widthwise.networks.mlp import ShapedMLP
-from widthwise.prior.shaped import Strengths, feature_map, strengths
+from widthwise.prior.shaped import Strengths, feature_map, refusing_overflow, strengths
 
 
 def as_pairs(pairs: Any, rows: int) -> np.ndarray:
@@ -38,6 +38,7 @@ def as_pairs(pairs: Any, rows: int) -> np.ndarray:
     return array
 
 
+@refusing_overflow()
 def prior_moment(net: ShapedMLP, x: ArrayLike, pairs: ArrayLike) -> float:
     """The mean over networks of the product of the random kernel's entries at `pairs` (3.8).
 
@@ -53,6 +54,7 @@ def prior_moment(net: ShapedMLP, x: ArrayLike, pairs: ArrayLike) -> float:
     return float(moment)
 
 
+@refusing_overflow()
 def prior_characteristic(net: ShapedMLP, x: ArrayLike, t: ArrayLike) -> float:
     """E exp(i t.f(x)) = E exp(-t.(K + dK) t / 2) under the prior (Corollaries 3.2 and 4.2)."""
     features, lam = feature_map(net, x), strengths(net)

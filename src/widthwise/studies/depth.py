@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from widthwise.bayes.large_depth import HigherCumulants, LargeDepth
 from widthwise.bayes.large_depth_evidence import FeatureProcess, evidence_terms
 from widthwise.bayes.problem import as_problem
+from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_count
-from widthwise.core.errors import InvalidInput, OutOfRange
+from widthwise.core.errors import InvalidInput
 from widthwise.networks.mlp import Network, ShapedMLP, as_network
-from widthwise.prior.shaped import Strengths, as_shaped, feature_map, strengths
+from widthwise.prior.shaped import Strengths, as_shaped, feature_map, refusing_overflow, strengths
 from widthwise.studies.geometry import features_of
 
 
@@ -55,15 +56,17 @@ def linearity_criterion(x: ArrayLike, net: ShapedMLP | None = None) -> float:
     return float(np.vdot(gram, gram) / np.trace(gram) ** 2)
 
 
-@np.errstate(over="ignore", invalid="ignore")
 def depth_gain(net: ShapedMLP, x: ArrayLike, y: ArrayLike, *, noise: float) -> DepthGain:
     """d log Z / d(L / N) by the full first-order formula, whatever the network's own L / N."""
     problem = as_problem(as_shaped(net), x, y, noise)
-    process = FeatureProcess(feature_map(net, problem.x), problem.targets, problem.noise)
-    terms = evidence_terms(process, _unit_strengths(net))
-    if not math.isfinite(total := sum(terms)):
-        raise OutOfRange("The gain from depth overflows: rescale the inputs or the targets.")
-    return DepthGain(total, terms.linear, total - terms.linear)
+    return gain_on_features(net, feature_map(net, problem.x), problem.targets, problem.noise)
+
+
+@refusing_overflow()
+def gain_on_features(net: ShapedMLP, features: Floats, targets: Floats, noise: float) -> DepthGain:
+    """`depth_gain`, from features and targets of shape (rows, outputs)."""
+    terms = evidence_terms(FeatureProcess(features, targets, noise), _unit_strengths(net))
+    return DepthGain(sum(terms), terms.linear, sum(terms) - terms.linear)
 
 
 def predictive_cumulants(

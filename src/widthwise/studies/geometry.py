@@ -9,7 +9,7 @@ from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_inputs
 from widthwise.core.errors import OutOfRange
 from widthwise.networks.mlp import ShapedMLP
-from widthwise.prior.shaped import as_shaped, feature_map, psi_hat
+from widthwise.prior.shaped import as_shaped, feature_map, psi_hat, refusing_overflow
 
 
 def curvature(net: ShapedMLP) -> float:
@@ -17,6 +17,7 @@ def curvature(net: ShapedMLP) -> float:
     return -2 * psi_hat(as_shaped(net)) * math.exp(-2 * net.eta) / net.output_scale**2
 
 
+@refusing_overflow()
 def lift(net: ShapedMLP, x: ArrayLike) -> Floats:
     """Rows (height, x_hat) on the surface height^2 + curvature |x_hat|^2 = 1.
 
@@ -28,6 +29,7 @@ def lift(net: ShapedMLP, x: ArrayLike) -> Floats:
     return np.column_stack([height, features])
 
 
+@refusing_overflow()
 def inverse_feature_map(net: ShapedMLP, features: ArrayLike) -> Floats:
     """The inputs whose `feature_map` is `features`.
 

@@ -16,7 +16,8 @@ from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_count, as_number, as_targets
 from widthwise.core.errors import InvalidInput
 from widthwise.networks.mlp import ShapedMLP
-from widthwise.studies.depth import depth_gain
+from widthwise.studies.depth import gain_on_features
+from widthwise.studies.geometry import features_of
 from widthwise.studies.power_law import power_law_data
 
 
@@ -50,7 +51,10 @@ def phase_diagram(
     coldness: float = math.inf,
     seed: int = 0,
 ) -> PhaseDiagram:
-    """Figure 2, or with a finite `coldness` Figure 3, on one draw of the data for each cell."""
+    """Figure 2, or with a finite `coldness` Figure 3, on one draw of the data for each cell.
+
+    As in the paper the features are drawn, whether or not a negative psi could produce them.
+    """
     rows = as_count(rows, "rows", at_least=2)
     coldness = as_number(coldness, "coldness", at_least=0, infinite=True)
     exponent, alignment = np.meshgrid(
@@ -58,11 +62,11 @@ def phase_diagram(
     )
     if alignment.min() < 0 or alignment.max() > 1 or exponent.min() <= 0:
         raise InvalidInput("alignments must lie between 0 and 1, and exponents above 0.")
-    gain = np.empty(exponent.shape)
+    gain, noise = np.empty(exponent.shape), rows ** (1 - coldness)
     for cell in np.ndindex(gain.shape):
         direction = round(rows ** alignment.item(cell))
-        data = power_law_data(rows, exponent.item(cell), direction, net=net, seed=seed)
-        gain[cell] = depth_gain(net, data.x, data.y, noise=rows ** (1 - coldness)).total
+        x, y, _, _ = power_law_data(rows, exponent.item(cell), direction, seed=seed)
+        gain[cell] = gain_on_features(net, features_of(x, None), y[:, None], noise).total
 
     # Noise below the last eigenvalue does nothing, so every colder case is that of B = P^alpha.
     coldest = np.minimum(coldness, exponent)

@@ -16,6 +16,7 @@ from widthwise.core.checks import as_count, as_number, as_targets
 from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.networks.mlp import ShapedMLP
+from widthwise.prior.shaped import refusing_overflow
 from widthwise.studies.geometry import features_of, inverse_feature_map
 
 _MEDIAN_CHI_SQUARED = 0.4549364231
@@ -87,6 +88,7 @@ def power_law_data(
     return PowerLawData(x[:rows], y, x[rows:], white[rows:, direction - 1])
 
 
+@refusing_overflow()
 def fit_power_law(x: ArrayLike, y: ArrayLike, net: ShapedMLP | None = None) -> PowerLawFit:
     """Fit the model to the features of `x` under `net`, or to `x` itself. Nothing is centred."""
     features = features_of(x, net)

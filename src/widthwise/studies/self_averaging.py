@@ -13,9 +13,9 @@ from widthwise.bayes.large_depth_evidence import FeatureProcess
 from widthwise.bayes.problem import as_problem
 from widthwise.core.arrays import Floats, blocks
 from widthwise.core.checks import as_inputs
-from widthwise.core.errors import InvalidInput
+from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.networks.mlp import ShapedMLP
-from widthwise.prior.shaped import as_shaped, feature_map, strengths
+from widthwise.prior.shaped import as_shaped, feature_map, refusing_overflow, strengths
 
 _BLOCK_ROWS = 1024
 
@@ -27,6 +27,7 @@ class LeadingPrediction(NamedTuple):
     variance: Floats
 
 
+@refusing_overflow()
 def self_averaged_evidence(net: ShapedMLP, x: ArrayLike, y: ArrayLike, *, noise: float) -> float:
     """The log evidence of Propositions 6.1 (no noise) and 6.7, with every constant.
 
@@ -41,6 +42,7 @@ def self_averaged_evidence(net: ShapedMLP, x: ArrayLike, y: ArrayLike, *, noise:
     return float(process.log_evidence + leading)
 
 
+@refusing_overflow()
 def self_averaged_prediction(
     net: ShapedMLP, x: ArrayLike, y: ArrayLike, x_test: ArrayLike
 ) -> LeadingPrediction:
@@ -63,6 +65,8 @@ def self_averaged_prediction(
         mean[block] = solved @ targets * (1 + stretch) - solved @ weighted_targets
         outside = np.sum((tests[block] - solved @ process.features) ** 2, axis=1)
         variance[block] = outside * (1 + lam0 * process.tension.sum() + 2 * stretch)
+    if (variance < 0).any():
+        raise OutOfRange("L P / N is so large that a variance is negative: use a wider network.")
     return LeadingPrediction(mean, variance)
 
 

@@ -9,7 +9,6 @@ from widthwise.studies.findings import Claim, Curve, Field, Findings, Panel, gro
 from widthwise.studies.phases import PhaseDiagram, phase_diagram
 
 _PAPER = "Hanin and Zlokapa, "
-# With a positive psi, every feature vector is that of some input.
 _NET = ShapedMLP(100, psi=0.5)
 _ROWS = 256
 _EXPONENTS, _ALIGNMENTS = np.linspace(1.1, 3.5, 17), np.linspace(0, 1, 15)
