@@ -1,0 +1,159 @@
+"""A verification on a sample of a table, as a report, a JSON record and a picture."""
+
+import dataclasses
+import math
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from widthwise.cli import output
+from widthwise.cli.answers import describe_network, network_record
+from widthwise.cli.tables.table import Table
+from widthwise.core.arrays import Floats
+from widthwise.core.errors import OutOfRange
+from widthwise.core.results import Prediction
+from widthwise.networks.algorithms import GradientFlow
+from widthwise.studies.calibration import class_targets
+from widthwise.studies.planning import Plan, Settings, carry_out, make_plan
+from widthwise.studies.verification import FEWEST_SAMPLES, affordable_samples, verify
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Narrow enough for the width to show, and few enough rows for real networks to be precise.
+_WIDTH = 64
+_ROWS = (48, 24, 12, 6)
+_TEST_ROWS = 16
+_ROWS_SHOWN = 6
+
+
+def numeric_targets(table: Table) -> Floats:
+    """The targets, or the indicators of their classes."""
+    if table.schema.classes is None:
+        return table.y
+    classes, numbers = np.unique(table.y, return_inverse=True)
+    return class_targets(numbers, len(classes))
+
+
+class Comparison:
+    """Chooses a sample and a network that real networks can check quickly, and checks them."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        training: Table,
+        testing: Table,
+        rows: int | None,
+        samples: int | None,
+        executor: Executor | None,
+    ) -> None:
+        rng = np.random.default_rng(settings.seed)
+        order, targets = rng.permutation(len(training.x)), numeric_targets(training)
+        self.testing = testing.take(np.sort(rng.permutation(len(testing.x))[:_TEST_ROWS]))
+        for count in _ROWS if rows is None else (rows,):
+            sample = np.sort(order[:count])
+            self.plan = plan = _planned(settings, training, training.x[sample], targets[sample])
+            learning: dict[str, Any] = {"noise": plan.noise, "algorithm": None}
+            if plan.stop:
+                learning = {"noise": None, "algorithm": GradientFlow(plan.stop.time)}
+            problem = plan.net, plan.data.x, plan.data.y
+            if affordable_samples(*problem, **learning) >= FEWEST_SAMPLES:
+                break
+        self.result = verify(
+            *problem,
+            plan.data.inputs.apply(self.testing.x),
+            **learning,
+            method=settings.method,
+            samples=samples,
+            seed=settings.seed,
+            executor=executor,
+        )
+        self.remarks = [
+            f"Learned from a sample of {len(plan.data.x):,} of {len(training.x):,} rows (see "
+            f"--rows), and compared at {len(self.testing.x)} held-out rows."
+        ]
+
+    def record(self) -> dict[str, Any]:
+        """Everything, for `--json`."""
+        result, stop = self.result, self.plan.stop
+        columns = {"finite": None} | {
+            name: self._in_target_units(prediction)
+            | {"method": prediction.method, "seconds": result.seconds[name]}
+            | ({} if name == "real" else {"gap": result.gap(name)._asdict()})
+            for name, prediction in (result.theories | {"real": result.real}).items()
+        }
+        return columns | {
+            "verdict": result.verdict(),
+            "line": self.testing.lines,
+            "training_rows": len(self.plan.data.x),
+            "samples": result.samples,
+            "learning": self.plan.settings.learning,
+            "time": stop.time if stop and math.isfinite(stop.time) else None,
+            "network": network_record(self.plan),
+            "expansion_parameter": result.finite and result.finite.expansion_parameter,
+        }
+
+    def report(self) -> None:
+        """Print the first rows' predictions, each theory's distance, and the verdict."""
+        result, stop = self.result, self.plan.stop
+        learning = f"gradient flow to time {stop.time:.3g}" if stop else "Bayesian posterior"
+        print(f"Network   {describe_network(self.plan)}")
+        print(f"Learning  {learning}, from a sample of {len(self.plan.data.x):,} rows")
+        if finite := result.finite:
+            print(
+                f"Method    {finite.method}, expansion parameter {finite.expansion_parameter:.2g}"
+            )
+        names = {name: f"{name} width" for name in result.theories} | {"real": "real networks"}
+        columns = [self._cells(name) for name in names]
+        print("\nThe first output at some held-out rows, as mean ± standard deviation:")
+        lines = self.testing.lines[:_ROWS_SHOWN].tolist()
+        output.print_table(["line", *names.values()], zip(lines, *columns, strict=True))
+        print(f"\nDistance from {result.samples:,} real networks, as root mean squares:")
+        header = ["", "mean, in se", "variance, in se", "mean, in std", "variance", "seconds"]
+        table = [[names["real"], *[None] * 4, round(result.seconds["real"], 2)]]
+        for name in reversed(result.theories):
+            gap = result.gap(name)
+            errors = round(gap.mean_in_se, 1), round(gap.variance_in_se, 1)
+            shares = f"{gap.mean:.1%}", f"{gap.variance:.1%}"
+            table.insert(0, [names[name], *errors, *shares, round(result.seconds[name], 2)])
+        output.print_table(header, table)
+        print(f"\n{result.verdict()}")
+
+    def picture(self) -> "Figure":
+        from widthwise.plots.canvas import new_figure
+        from widthwise.plots.verification import plot_verification
+
+        figure, axes = new_figure(2)
+        for moment, ax in zip(("mean", "variance"), axes, strict=True):
+            plot_verification(self.result, moment, ax=ax)
+        return figure
+
+    def _in_target_units(self, prediction: Prediction) -> dict[str, Any]:
+        targets = self.plan.data.targets
+        arrays = {
+            "mean": targets.undo(prediction.mean),
+            "mean_se": targets.scale * prediction.mean_se,
+            "variance": targets.scale**2 * prediction.variance,
+            "variance_se": targets.scale**2 * prediction.variance_se,
+        }
+        return {name: a[:, 0] if a.shape[1] == 1 else a for name, a in arrays.items()}
+
+    def _cells(self, name: str) -> list[str]:
+        """The first output's prediction at the first rows."""
+        targets, prediction = self.plan.data.targets, getattr(self.result, name)
+        means, stds = targets.undo(prediction.mean), targets.scale * prediction.std
+        pairs = zip(means[:_ROWS_SHOWN, 0], stds[:_ROWS_SHOWN, 0], strict=True)
+        return [" ± ".join(map(output.format_cell, pair)) for pair in pairs]
+
+
+def _planned(settings: Settings, table: Table, x: Floats, y: Floats) -> Plan:
+    """A width that was left open is the narrowest for which theory answers."""
+    narrow = dataclasses.replace(settings, width=settings.width or _WIDTH)
+    plan = make_plan(narrow, x, y, shared_scale=table.schema.classes is not None)
+    if settings.width is not None:
+        return plan
+    try:
+        return carry_out(plan._replace(settings=settings))[0]
+    except OutOfRange:
+        return plan

@@ -1,0 +1,62 @@
+"""`widthwise verify`: infinite width, finite width and real networks side by side."""
+
+from typing import Annotated
+
+from typer import Option
+
+from widthwise.cli import options, output
+
+
+def verify(
+    train: options.Train,
+    target: options.Target,
+    rows: Annotated[
+        int | None, Option(min=2, help="Training rows to sample.  [default: at most 48]")
+    ] = None,
+    samples: Annotated[
+        int | None,
+        Option(min=4, help="Real networks, or posterior draws.  [default: 20 seconds' worth]"),
+    ] = None,
+    scheduler: options.Scheduler = None,
+    plot: options.Plot = None,
+    json: options.Json = False,
+    depth: options.Depth = None,
+    width: Annotated[
+        int | None, Option(help="Neurons in each hidden layer.  [default: 64, or as theory needs]")
+    ] = None,
+    activation: options.Activation = None,
+    psi: options.Psi = None,
+    eta: options.Eta = None,
+    learning: options.Learning = "bayes",
+    method: options.Method = "auto",
+    noise: options.Noise = None,
+    time: options.Time = None,
+    seed: options.Seed = 0,
+    ignore: options.Ignore = None,
+    classify: options.Classify = False,
+    encoding: options.Encoding = "utf-8",
+    decimal: options.Decimal = None,
+) -> None:
+    """Check the theory against real networks, on a sample of a table."""
+    from widthwise.cli.tables.table import Reading, hold_out, read_training_table
+    from widthwise.core.executors import dask_executor
+
+    output.check_destinations(picture=plot, inputs=(train,))
+    reading = Reading(target, ignore or (), classify, encoding, decimal)
+    training, testing = hold_out(read_training_table(train, reading), seed)
+
+    with dask_executor(scheduler) as executor:
+        from widthwise.cli.comparison import Comparison
+        from widthwise.studies.planning import Settings
+
+        settings = Settings(
+            learning, depth, width, activation, psi, eta, method, noise=noise, time=time, seed=seed
+        )
+        result = Comparison(settings, training, testing, rows, samples, executor)
+    output.remark(*training.remarks, *result.remarks)
+    if plot:
+        output.write_picture(plot, result.picture())
+    if json:
+        output.print_json(result.record())
+    else:
+        result.report()

@@ -1,0 +1,189 @@
+"""Infinite width, finite-width theory and real networks, side by side."""
+
+import functools
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from widthwise import simulate
+from widthwise.bayes.posterior import posterior
+from widthwise.core.arrays import Floats
+from widthwise.core.checks import as_count, as_inputs
+from widthwise.core.errors import InvalidInput, OutOfRange
+from widthwise.core.results import Fit, Prediction
+from widthwise.networks.algorithms import Algorithm
+from widthwise.networks.mlp import Network
+from widthwise.simulate.layers import finite_widths
+from widthwise.training.trained import trained
+
+WORK = 20.0  # nominal core-seconds of real networks, by default
+FEWEST_SAMPLES = 256
+_MOST_SAMPLES = 16_000
+# A root mean square of this many standard errors is more than chance gives even to a single row.
+_AGREES = 2.5
+
+
+class Gap(NamedTuple):
+    """How far a prediction is from real networks, as root mean squares over the test rows.
+
+    Attributes:
+        mean_in_se, variance_in_se: In the standard errors of the difference.
+        mean: In the real networks' standard deviations.
+        variance: As a share of their variance.
+    """
+
+    mean_in_se: float
+    variance_in_se: float
+    mean: float
+    variance: float
+
+    @property
+    def agrees(self) -> bool:
+        return max(self.mean_in_se, self.variance_in_se) < _AGREES
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Verification:
+    """Three predictions for the same test rows.
+
+    Attributes:
+        finite: None if theory refused, and then `refusal` says why.
+        samples: The number of real networks, or of draws from their posterior.
+        seconds: The wall time of "infinite", "finite" and "real", with any compilation.
+    """
+
+    infinite: Prediction
+    finite: Prediction | None
+    real: Prediction
+    samples: int
+    seconds: dict[str, float]
+    refusal: str | None = None
+
+    @property
+    def theories(self) -> dict[str, Prediction]:
+        return {"infinite": self.infinite} | ({"finite": self.finite} if self.finite else {})
+
+    def differences(self, theory: str) -> tuple[Floats, Floats]:
+        """The "infinite" or "finite" mean and variance less the real ones, in standard errors."""
+        own, real = self.theories[theory], self.real
+        # Where networks fit a row exactly, their errors vanish and only their precision is left.
+        floor = 1e-4 * np.sqrt(np.mean(real.mean**2 + real.variance)) + 1e-150
+        mean_se = np.maximum(np.hypot(own.mean_se, real.mean_se), floor)
+        variance_se = np.maximum(np.hypot(own.variance_se, real.variance_se), floor**2)
+        return (own.mean - real.mean) / mean_se, (own.variance - real.variance) / variance_se
+
+    def gap(self, theory: str) -> Gap:
+        """The summary of `differences`, and their size beside the real networks' spread."""
+        own, real = self.theories[theory], self.real
+        scale = _size(real.std) or 1.0
+        return Gap(
+            *map(_size, self.differences(theory)),
+            mean=_size(own.mean - real.mean) / scale,
+            variance=_size(own.variance - real.variance) / (_size(real.variance) or 1.0),
+        )
+
+    def verdict(self) -> str:
+        """What the comparison shows, in a sentence or two."""
+        infinite = self.gap("infinite")
+        if self.finite is None:
+            outcome = "agree with" if infinite.agrees else "differ from"
+            return f"Real networks {outcome} infinite width. Theory has no answer: {self.refusal}"
+        finite = self.gap("finite")
+        if finite.agrees and infinite.agrees:
+            return (
+                "Both theories agree with real networks. To tell them apart takes more samples, "
+                "or a narrower network."
+            )
+        if finite.agrees:
+            return "Finite width agrees with real networks, and infinite width does not."
+        mean, variance = (
+            f"{getattr(finite, name):.1%} (infinite width: {getattr(infinite, name):.1%})"
+            for name in ("mean", "variance")
+        )
+        return (
+            f"Real networks resolve an error in finite-width theory: its mean is off by {mean} of "
+            f"a standard deviation, and its variance by {variance}."
+        )
+
+    def __repr__(self) -> str:
+        lines = [f"{'':<10}{'mean, in se':>13}{'variance, in se':>17}{'seconds':>9}"]
+        for name in self.theories:
+            mean, variance, _, _ = self.gap(name)
+            lines.append(f"{name:<10}{mean:>13.1f}{variance:>17.1f}{self.seconds[name]:>9.2f}")
+        return "\n".join([*lines, f"{'real':<40}{self.seconds['real']:>9.2f}", self.verdict()])
+
+
+def verify(
+    net: Network,
+    x: ArrayLike,
+    y: ArrayLike,
+    x_test: ArrayLike,
+    *,
+    noise: float | None = None,
+    algorithm: Algorithm | None = None,
+    method: str = "auto",
+    samples: int | None = None,
+    seed: int = 0,
+    executor: Executor | None = None,
+) -> Verification:
+    """Check theory against real networks: the posterior if `noise` is given, otherwise training.
+
+    Args:
+        method: The finite-width theory. It never hands over to real networks here.
+        samples: How many real networks, or draws. By default about 20 core-seconds of them.
+        executor: Where the real networks run.
+    """
+    finite_widths(net)
+    x_test = as_inputs(x_test, "x_test", as_inputs(x).shape[1])
+    if noise is not None and algorithm is not None:
+        raise InvalidInput(
+            "Give a noise, for the posterior, or an algorithm, for training: not both."
+        )
+    if method == "infinite":
+        raise InvalidInput("Infinite width is always shown: choose a finite-width method.")
+    if samples is None:
+        affordable = affordable_samples(net, x, y, noise=noise, algorithm=algorithm)
+        samples = min(max(affordable, FEWEST_SAMPLES), _MOST_SAMPLES)
+    samples, seconds = as_count(samples, "samples"), {}
+
+    def timed(name: str, learn: Callable[..., Fit], **options: Any) -> Prediction:
+        start = time.perf_counter()
+        prediction = learn(net, x, y, seed=seed, **options).predict(x_test)
+        seconds[name] = time.perf_counter() - start
+        return prediction
+
+    theory: Callable[..., Fit]
+    real: Callable[..., Fit]
+    if noise is None:
+        theory = functools.partial(trained, algorithm=algorithm)
+        real = functools.partial(simulate.trained, algorithm=algorithm, networks=samples)
+    else:
+        theory = functools.partial(posterior, noise=noise)
+        real = functools.partial(simulate.posterior, noise=noise, draws=samples)
+    infinite, finite, refusal = timed("infinite", theory, method="infinite"), None, None
+    try:
+        finite = timed("finite", theory, method=method, budget=0)
+    except OutOfRange as error:
+        refusal = str(error)
+    truth = timed("real", real, executor=executor)
+    return Verification(infinite, finite, truth, samples, seconds, refusal)
+
+
+def affordable_samples(
+    net: Network, x: ArrayLike, y: ArrayLike, *, noise: float | None, algorithm: Algorithm | None
+) -> int:
+    """How many real networks or draws the default work buys, in multiples of 128."""
+    if noise is None:
+        work = simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000)
+    else:
+        work = simulate.posterior_work(net, x, y, noise=noise, draws=1000)
+    return int(1000 * WORK / work) // 128 * 128
+
+
+def _size(values: Floats) -> float:
+    return float(np.sqrt(np.mean(values**2)))
