@@ -14,6 +14,7 @@ from widthwise.core.linalg import spectrum
 from widthwise.core.results import Moments
 from widthwise.prior.kernels import kernel_diagonals
 
+THRESHOLD = 0.25  # the largest expansion parameter that "resummed" answers for
 _ROUNDING = 1e-11  # a variance below this share of the prior's is zero, and stays so
 
 

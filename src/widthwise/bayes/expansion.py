@@ -24,7 +24,7 @@ from widthwise.prior.response import Response, diagonal_response, response
 
 _MEAN_BUDGET = Budget(usual=2.5e10, most=3e12, tolerable=0.01)
 _VARIANCE_BUDGET = Budget(usual=4e9, most=1e12, tolerable=0.02)
-_SMOOTH_CHUNKS = 2
+_SMOOTH_CHUNKS, _SMOOTH_LAST_CHUNKS = 3, 24  # the last layer is the cheapest and the noisiest
 _FLOAT32_CONDITION, _FLOAT32_RANGE = 1e6, 1e8
 
 
@@ -64,6 +64,8 @@ class Expansion:
         count = _SMOOTH_CHUNKS if smooth else _VARIANCE_BUDGET.first_count(self._spread_costs)
         for layer in range(net.depth):
             self._spread_chunks(layer, count)
+        if smooth:
+            self._layers[-1].extend(_SMOOTH_LAST_CHUNKS)
 
     def _prepare_leave_one_out(self, kernel: Floats) -> None:
         """The training rows judge the correction: row a, left out, has r = M e_a / M_aa.
@@ -187,7 +189,7 @@ def _setting(problem: Problem, train: Response, solver: KernelSolver, smooth: bo
     sizes = np.array(
         [total, total * np.vdot(alpha, alpha), *(a.variance.max() for a in train.layers)]
     )
-    single = not smooth and (
+    single = (
         total * precision.max() < _FLOAT32_CONDITION
         and (sizes < _FLOAT32_RANGE * np.array([1, 1e4] + [1] * len(train.layers))).all()
         and (sizes > 1 / _FLOAT32_RANGE).all()

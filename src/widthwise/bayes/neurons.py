@@ -44,13 +44,14 @@ class Draw(NamedTuple):
 def draw(key: tuple[int, ...], stretch: Floats, rows: int, length: int, count: int = CHUNK) -> Draw:
     """The first `count` neurons of the chunk with this key, for roots with `length` rows.
 
-    The leading coordinates have the variances `stretch`. A greater `length` extends the same neurons.
+    `stretch` has the leading coordinates' variances. A greater `length` extends the same neurons.
     """
     rng = np.random.Generator(np.random.SFC64(key))
     shift = rng.integers(2**32, size=LEADING, dtype=np.uint32)
     signs = np.unpackbits(rng.integers(256, size=(PROBES, rows // 8), dtype=np.uint8), axis=1)
     shared = rng.standard_normal((length - LEADING, SHARED), dtype=np.float32)
-    return Draw(*_coordinates(shift, stretch.astype(np.float32), count), signs, shared)
+    coordinates, weights = _coordinates(shift, stretch.astype(np.float32), count)
+    return Draw(coordinates, weights, signs, shared)
 
 
 @functools.partial(jax.jit, static_argnums=2)

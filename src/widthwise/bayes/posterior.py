@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
-from widthwise.bayes.corrected import FirstOrder, Remainder, Resummed
+from widthwise.bayes.corrected import THRESHOLD, FirstOrder, Remainder, Resummed
 from widthwise.bayes.infinite import InfiniteWidth
 from widthwise.bayes.large_depth import LargeDepth
 from widthwise.bayes.problem import Posterior, Problem, as_problem
-from widthwise.bayes.scale_mixture import ScaleMixture, modes_of
+from widthwise.bayes.scale_mixture import deep_linear_posterior, is_exactly_solved
 from widthwise.core.arrays import in_float64
 from widthwise.core.checks import as_choice, as_count, as_number
 from widthwise.core.errors import OutOfRange
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from widthwise.simulate import SimulatedPosterior
 
 METHODS = ("auto", "resummed", "first-order", "large-depth", "infinite")
-THRESHOLD = 0.3
 _DRAWS = (1000, 400)
+_WIDEST = 1e9  # no wider network is worth suggesting
 
 
 @in_float64
@@ -61,9 +61,8 @@ def posterior(
         return InfiniteWidth(problem)
     if method == "first-order":
         return FirstOrder(problem, seed, effort)
-    if net.is_deep_linear and problem.y[0].size == 1:
-        modes = modes_of(problem)
-        return ScaleMixture(problem, modes, modes.scale_posterior(net.widths, problem.noise))
+    if is_exactly_solved(problem):
+        return deep_linear_posterior(problem)
     if not isinstance(net.phi, Custom):
         kernel_diagonals(net, problem.x)  # a row that blows up does so in real networks too
     try:
@@ -131,9 +130,9 @@ def _sufficient_width(problem: Problem, seed: int, size: float) -> int | None:
     """
     width = min(problem.net.widths or (1,))
     for _ in range(6):
-        if not math.isfinite(size):
+        if not (guess := width * max(size / (0.7 * THRESHOLD), 2)) < _WIDEST:
             break
-        width = 2 ** math.ceil(math.log2(width * max(2, size / (0.7 * THRESHOLD))))
+        width = 2 ** math.ceil(math.log2(guess))
         wider = dataclasses.replace(problem, net=problem.net.replace(width=width))
         expansion = Remainder(wider, seed).expansion
         if (size := expansion.size()) <= 0.8 * THRESHOLD and expansion.refine(1.0):

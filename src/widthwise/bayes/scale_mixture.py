@@ -135,3 +135,14 @@ class ScaleMixture(Posterior):
                 joint[:, output, :, output] += within
         mean = white * self._shares @ white_targets
         return Moments(mean, shared[:, None] + np.sum(spread**2, axis=1), joint)
+
+
+def is_exactly_solved(problem: Problem) -> bool:
+    """Whether the scale is the only thing that finite width changes."""
+    return problem.net.is_deep_linear and problem.y[0].size == 1
+
+
+def deep_linear_posterior(problem: Problem) -> ScaleMixture:
+    modes = modes_of(problem)
+    widths = problem.net.widths or ()
+    return ScaleMixture(problem, modes, modes.scale_posterior(widths, problem.noise))

@@ -7,10 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from widthwise.bayes.problem import Problem
+from widthwise.bayes.scale_mixture import Modes, as_modes
 from widthwise.core.arrays import Floats
 from widthwise.core.linalg import spectrum
 from widthwise.networks.mlp import MLP, Network
 from widthwise.prior.kernels import nngp
+from widthwise.studies.tuning_width import for_finite_width
 
 TUNABLE = ("bias_variance", "output_scale")
 # Each trial of the bias variance costs a kernel and its spectrum, so it sees fewer rows.
@@ -22,7 +25,7 @@ _NOISE_OVER_PRIOR = (1e-8, 1e3)
 
 
 class Tuned(NamedTuple):
-    """A network and noise, and the infinite-width evidence of the rows that chose them."""
+    """A network and noise, and the evidence of the rows that chose them."""
 
     net: Network
     noise: float
@@ -41,32 +44,46 @@ def tune(
     """Maximise the evidence over `noise`, if it is None, and the arguments named in `choose`.
 
     `y` is (rows, outputs). A shaped network has no biases to choose. Past a few hundred rows, a
-    seeded sample chooses.
+    seeded sample chooses. The search is at infinite width; a finite `net` then refines it.
     """
     order = np.random.default_rng(seed).permutation(len(x))
 
-    def best_for(trial: Network, rows: int) -> Tuned:
+    def best_for(trial: Network, rows: int) -> tuple[Tuned, Modes]:
         sample = np.sort(order[:rows])
         return _choose_noise_and_scale(trial, x[sample], y[sample], noise, "output_scale" in choose)
 
     def with_bias(log_variance: float) -> Network:
         return net.replace(bias_variance=math.exp(log_variance))
 
-    if "bias_variance" not in choose or not isinstance(net, MLP):
-        return best_for(net, _ROWS_FOR_NOISE)
-    found = minimize_scalar(
-        lambda log_variance: -best_for(with_bias(log_variance), _ROWS_FOR_BIAS).log_evidence,
-        bounds=np.log(_BIAS_VARIANCES),
-        options={"xatol": 0.1},
-    )
-    return best_for(with_bias(found.x), _ROWS_FOR_NOISE)
+    lowest = {"noise": _SMALLEST_NOISE} if noise is None else {}
+    if "output_scale" in choose:
+        lowest["output_scale"] = 0.0
+    if "bias_variance" in choose and isinstance(net, MLP):
+        lowest["bias_variance"] = _BIAS_VARIANCES[0]
+        found = minimize_scalar(
+            lambda log_variance: -best_for(with_bias(log_variance), _ROWS_FOR_BIAS)[0].log_evidence,
+            bounds=np.log(_BIAS_VARIANCES),
+            options={"xatol": 0.1},
+        )
+        net = with_bias(found.x)
+    best, modes = best_for(net, _ROWS_FOR_NOISE)
+    # Without a target to fit, a finite network's evidence has no maximum.
+    if net.widths is None or not modes.inside.any():
+        return best
+    sample = np.sort(order[:_ROWS_FOR_NOISE])
+    start = Problem(best.net, x[sample], y[sample], best.noise)
+    return Tuned(*for_finite_width(start, modes, lowest, seed))
 
 
 def _choose_noise_and_scale(
     net: Network, x: Floats, y: Floats, noise: float | None, choose_scale: bool
-) -> Tuned:
-    """In the kernel's eigenbasis this is a search in one number, the noise over scale^2."""
+) -> tuple[Tuned, Modes]:
+    """In the kernel's eigenbasis this is a search in one number, the noise over scale^2.
+
+    The modes are those of the chosen network.
+    """
     values, vectors = spectrum(nngp(net, x))
+    modes = as_modes(values, vectors, y)
     squares, outputs = np.sum((vectors.T @ y) ** 2, axis=1), y.shape[1]
     if noise == 0:
         values, squares = values[values > 0], squares[values > 0]
@@ -98,4 +115,5 @@ def _choose_noise_and_scale(
         best = int(np.argmin(terms.sum(axis=1)))
         low, high = ratios[max(best - 1, 0)], ratios[min(best + 1, len(ratios) - 1)]
     scaled = net.replace(output_scale=net.output_scale * math.sqrt(gains[best]))
-    return Tuned(scaled, float(noises[best]), -float(terms[best].sum()) / 2)
+    tuned = Tuned(scaled, float(noises[best]), -float(terms[best].sum()) / 2)
+    return tuned, modes._replace(values=gains[best] * modes.values)

@@ -1,0 +1,122 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import widthwise as ww
+from tests.cases import each_case, load, network_of
+from widthwise.bayes.corrected import THRESHOLD, Remainder, Resummed
+from widthwise.bayes.evidence import log_evidence
+from widthwise.bayes.problem import as_problem
+from widthwise.core.arrays import in_float64
+
+NARROW = next(case for case in load("posteriors") if case["name"] == "wine-relu-d2-w64-p32")
+X, X_TEST = np.split(np.random.default_rng(0).normal(size=(320, 4)), [20])
+Y = np.column_stack([np.sin(X[:, 0]), X[:, 1] * X[:, 2] / 2])
+NET = ww.MLP(2, 128, bias_variance=0.1)
+
+
+def rms(values):
+    return np.sqrt(np.mean(np.square(values)))
+
+
+def posterior_of(case, **options):
+    net = network_of(case).replace(width=options.pop("width", case["width"]))
+    return ww.posterior(net, case["x_train"], case["y_train"], noise=case["noise"], **options)
+
+
+@each_case("posteriors", lambda case: case != NARROW)
+def test_matches_real_networks(case):
+    fit = posterior_of(case)
+    found, real, limit = fit.predict(case["x_test"]), case["measured"], case["infinite"]
+    assert found.method == "resummed"
+
+    def errors(mean, variance):
+        shift = (np.array(mean) - real["mean"]) / np.sqrt(real["variance"])
+        return np.array([rms(shift), rms(np.array(variance) / real["variance"] - 1)])
+
+    left = errors(found.mean, found.variance)
+    assert (left < 0.03).all()
+    assert (left < errors(limit["mean"], limit["variance"]) / 2).all()
+    if "log_evidence" in real:
+        assert fit.log_evidence == pytest.approx(real["log_evidence"], abs=0.05)
+
+
+def test_hands_over_to_real_networks():
+    found, real = posterior_of(NARROW).predict(NARROW["x_test"]), NARROW["measured"]
+    assert found.method == "simulated"
+    assert found.expansion_parameter > THRESHOLD
+    for name in ("mean", "variance"):
+        error = np.hypot(getattr(found, f"{name}_se"), real[f"{name}_se"])
+        assert rms((getattr(found, name) - real[name]) / error) < 2
+
+
+@pytest.mark.parametrize("options", [{"method": "resummed"}, {"budget": 0.01}])
+def test_a_refusal_names_a_width_that_works(options):
+    with pytest.raises(ww.OutOfRange, match=r"too narrow.*a width of") as refusal:
+        posterior_of(NARROW, **options)
+    assert posterior_of(NARROW, width=refusal.value.width, **options).method == "resummed"
+
+
+def test_a_row_that_blows_up_is_not_handed_over():
+    with pytest.raises(ww.OutOfRange, match="blows up"):
+        ww.posterior(ww.ShapedMLP(8, 16, psi=1.0), 5 * X, Y, noise=0.1)
+
+
+@in_float64
+def test_a_deep_linear_network_leaves_no_remainder():
+    net = ww.MLP(2, [6, 10], "linear")
+    remainder = Remainder(as_problem(net, X, 4 * Y[:, 0], 4.0), seed=0)
+    remainder.expansion.refine(1.0)
+    sampled, exact = Resummed(remainder), ww.posterior(net, X, 4 * Y[:, 0], noise=4.0)
+    found, expected = sampled.predict(X_TEST[:9]), exact.predict(X_TEST[:9])
+    assert rms((found.mean - expected.mean) / found.mean_se) < 3
+    assert rms((found.variance - expected.variance) / found.variance_se) < 3
+    assert abs(sampled.log_evidence - exact.log_evidence) < 4 * sampled.log_evidence_se
+
+
+def test_rows_are_independent_and_fits_pickle():
+    fit = ww.posterior(NET, X, Y, noise=0.1)
+    together = fit.predict(X_TEST)
+    rows = [299, 7, 130]
+    alone = pickle.loads(pickle.dumps(fit)).predict(X_TEST[rows], covariance=True)
+    for name in ("mean", "variance", "mean_se"):
+        np.testing.assert_allclose(getattr(alone, name), getattr(together, name)[rows], atol=1e-8)
+    assert np.linalg.eigvalsh(alone.covariance.reshape(6, 6)).min() > 0
+    assert ww.posterior(NET, X, Y, noise=0.1).log_evidence == fit.log_evidence
+
+
+def test_without_noise_it_interpolates():
+    found = ww.posterior(NET.replace(width=2048), X, Y, noise=0).predict(X)
+    np.testing.assert_allclose(found.mean, Y, atol=1e-4)
+    assert found.variance.max() < 1e-12
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+def test_the_targets_unit_does_not_matter(unit):
+    plain = ww.posterior(NET, X, Y, noise=0.1).predict(X_TEST[:9])
+    net = NET.replace(output_scale=unit)
+    scaled = ww.posterior(net, X, unit * Y, noise=0.1 * unit**2).predict(X_TEST[:9])
+    assert rms((scaled.mean / unit - plain.mean) / plain.mean_se) < 3
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "noise"),
+    [(X[:1], Y[:1], 0), (0 * X, Y, 0), (0 * X + 1, Y, 0.5), (X, 0 * Y, 0.1), (X, Y, 1e12)],
+    ids=["one row", "zero inputs", "equal inputs", "zero targets", "all noise"],
+)
+def test_degenerate_data_stay_near_the_limit(x, y, noise):
+    net = ww.MLP(2, 4096)
+    found = ww.posterior(net, x, y, noise=noise).predict(X_TEST[:9])
+    limit = ww.posterior(net, x, y, noise=noise, method="infinite").predict(X_TEST[:9])
+    np.testing.assert_allclose(found.mean, limit.mean, atol=2e-3)
+    np.testing.assert_allclose(found.variance, limit.variance, rtol=0.01)
+
+
+def test_the_quick_evidence_agrees_and_is_smooth():
+    quick, full = log_evidence(NET, X, Y, noise=0.1), ww.posterior(NET, X, Y, noise=0.1)
+    assert quick.trusted
+    assert abs(quick.value - full.log_evidence) < 4 * np.hypot(quick.error, full.log_evidence_se)
+    nets = [NET.replace(bias_variance=variance) for variance in np.linspace(0.1, 0.104, 5)]
+    values = [log_evidence(net, X, Y, noise=0.1).value for net in nets]
+    assert abs(np.diff(values, 3)).max() < quick.error / 50
