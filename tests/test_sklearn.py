@@ -8,7 +8,12 @@ from sklearn.datasets import load_diabetes
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_estimators_pickle,
+    check_fit_idempotent,
+    check_methods_subset_invariance,
+    parametrize_with_checks,
+)
 
 from widthwise.sklearn import (
     BayesianClassifier,
@@ -23,9 +28,18 @@ REGRESSORS, CLASSIFIERS = (
 )
 
 
-@parametrize_with_checks([kind() for kind in REGRESSORS + CLASSIFIERS])
+# `make validate` runs every check at finite width too.
+@parametrize_with_checks([kind(method="infinite") for kind in REGRESSORS + CLASSIFIERS])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("kind", [BayesianRegressor, TrainedClassifier])
+@pytest.mark.parametrize(
+    "check", [check_methods_subset_invariance, check_fit_idempotent, check_estimators_pickle]
+)
+def test_the_checks_that_sampling_could_break(kind, check):
+    check(kind.__name__, kind())
 
 
 def test_pipelines_searches_frames_and_pickles():
