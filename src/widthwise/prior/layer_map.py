@@ -54,6 +54,13 @@ class LayerMap:
         weight = net.weight_variance
         orders = _ORDERS if ntk else [order for order in _ORDERS if sum(order) <= 4]
         self._mean = mean = pair_averages(net.phi, orders, v.var_a, v.cov, v.var_b)
+        if has_corner(net.phi) and v.cov.ndim == 2:
+            # Nearly parallel rows count as parallel. That errs by their angle, while the averages
+            # that grow as 1 / angle would amplify rounding.
+            parallel = v.cov**2 > (1 - 1e-6) * np.outer(v.var_a, v.var_b)
+            for order in orders:
+                if sum(order) >= 4:
+                    mean[order][parallel] = 0.0
         own_a, own_b = (pair_averages(net.phi, orders, k, k, k) for k in (v.var_a, v.var_b))
         self._own = own_a, own_b = {o: self._as_a(m) for o, m in own_a.items()}, own_b
         self._slope_a, self._slope_b = (weight * (own[1, 1] + own[2, 0]) for own in (own_a, own_b))
@@ -88,7 +95,7 @@ class LayerMap:
         cross = _bend(mean, 0, covariance)
         bends = [weight * b for b in (own_a * covariance[0][0], cross, own_b * covariance[2][2])]
         if self._ntk:
-            slopes = self._v.ntk * self._resolved() * _bend(mean, 1, covariance)
+            slopes = self._v.ntk * _bend(mean, 1, covariance)
             bends.append(
                 net.weight_rate * cross
                 + weight * (slopes + 2 * _bend(mean, 0, before.edge))
@@ -129,12 +136,6 @@ class LayerMap:
     def _as_a(self, values: Floats) -> Floats:
         """A vector over the inputs a, shaped to broadcast over pairs."""
         return values if self._v.cov.ndim == 1 else values[:, None]
-
-    def _resolved(self) -> Any:
-        """False where ReLU's M_33 ~ angle^-3 would amplify rounding; its term is ~ angle there."""
-        if not has_corner(self._net.phi) or self._v.cov.ndim == 1:
-            return True
-        return self._v.cov**2 < (1 - 1e-8) * np.outer(self._v.var_a, self._v.var_b)
 
 
 def dot(left: Vector, right: Vector) -> Any:

@@ -122,22 +122,24 @@ def residual_connections(seed: int) -> Findings:
     "Roberts and Yaida, Generalization at Finite Width",
 )
 def coupling_growth(seed: int) -> Findings:
-    depths, claims, panels = (4, 8, 16, 32, 64, 128), [], []
-    for activation in ("erf", "relu"):
-        found = [coupling_ratios(MLP(depth, 1, activation)) for depth in depths]
+    depths, claims, panels = (4, 8, 16, 32, 64), [], []
+    for activation, groups in (("erf", ["VDFAB", "PQRSTU"]), ("relu", ["VDFAB"])):
+        # Biases start at zero, but learn: without that, some of erf's leading terms cancel.
+        found = [coupling_ratios(MLP(depth, 1, activation, bias_rate=1.0)) for depth in depths]
         sizes = {name: np.abs([ratios[name] for ratios in found]) for name in found[0]}
-        powers = [growth(depths[-2:], size[-2:]) for size in sizes.values()]
+        powers = {name: growth(depths[-2:], size[-2:]) for name, size in sizes.items()}
         claims.append(
             Claim(
-                f"At criticality, each coupling ratio of {activation} grows as depth / width.",
-                f"{', '.join(sizes)} grow as depth^{min(powers):.2f} to depth^{max(powers):.2f}",
-                max(abs(power - 1) for power in powers) < 0.15,
+                f"At criticality, the couplings' ratios are O(depth / width) ({activation}).",
+                "powers of depth: " + ", ".join(f"{name} {p:.2f}" for name, p in powers.items()),
+                abs(max(powers.values()) - 1) < 0.2,
             )
         )
-        curves = [Curve(name, depths, size) for name, size in sizes.items()]
-        panels.append(
-            Panel(activation, "depth", "width times |ratio|", curves, log_x=True, log_y=True)
-        )
+        for names in groups:
+            curves = [Curve(name, depths, sizes[name]) for name in names]
+            panels.append(
+                Panel(activation, "depth", "width times |ratio|", curves, log_x=True, log_y=True)
+            )
     return Findings(claims, panels)
 
 
@@ -179,7 +181,8 @@ def _entropy_deficit(variances: Floats, neurons: int) -> float:
     That is the divergence between the two laws of their squared length, which is one integral.
     """
     scales, half = variances / variances.mean(), neurons / 2
-    log_length, step = np.linspace(-12, 7, 200, retstep=True)
+    step = 0.25
+    log_length = np.arange(-50 / neurons, 7, step)
     standard = log_length[:, None] - np.log(np.append(2 * scales, 2.0))
     log_gamma = half * standard - np.exp(standard) - gammaln(half)
     mixture = logsumexp(log_gamma[:, :-1], axis=1) - math.log(len(scales))

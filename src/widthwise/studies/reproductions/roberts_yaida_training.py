@@ -17,8 +17,8 @@ from widthwise.studies.findings import Claim, Curve, Findings, Panel, growth, re
 from widthwise.studies.two_inputs import interpolation
 from widthwise.training.single_network import SingleNetwork
 
-_WIDTHS = (16, 64, 256)
-_SINGLE_NETWORKS = 21
+_WIDTHS = (64, 256, 1024)
+_SINGLE_NETWORKS = 31
 _ENSEMBLE = 1000
 _TARGETS = np.array([1.0, 0.4])
 
@@ -28,7 +28,7 @@ _TARGETS = np.array([1.0, 0.4])
 )
 def end_of_training(seed: int) -> Findings:
     x, y = np.random.default_rng(seed).standard_normal((6, 4)), np.array([1.2, -0.5, 0.7])
-    net = MLP(2, activation="erf", weight_variance=1.5, bias_variance=0.1)
+    net = MLP(1, activation="erf", weight_variance=1.5, bias_variance=0.1)
     rate = 1 / np.linalg.eigvalsh(kernels(net, x[:3]).ntk)[-1]
     algorithms: dict[str, Algorithm] = {
         "gradient flow": GradientFlow(),
@@ -45,7 +45,7 @@ def end_of_training(seed: int) -> Findings:
             predicted = fit.predict(x[3:])
             frozen = predicted.terms["initial"] + predicted.terms["NTK"]
             errors[index, draw] = np.linalg.norm(real.T - [predicted.mean, frozen], axis=1)
-        full, frozen = np.median(errors, axis=1).T
+        full, frozen = np.exp(np.log(errors).mean(axis=1)).T
         slope, frozen_slope = growth(_WIDTHS, full), growth(_WIDTHS, frozen)
         claims.append(
             Claim(
@@ -59,7 +59,9 @@ def end_of_training(seed: int) -> Findings:
             Curve("", _WIDTHS, frozen, "dashed", group=group),
         ]
     title = "All terms, and the NTK alone (dashed)"
-    return Findings(claims, [Panel(title, "width", "median error", curves, log_x=True, log_y=True)])
+    return Findings(
+        claims, [Panel(title, "width", "error (geometric mean)", curves, log_x=True, log_y=True)]
+    )
 
 
 @reproduction("interpolation", "Between and beyond two inputs", "Roberts and Yaida, *-polation")

@@ -1,0 +1,123 @@
+import functools
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
+
+import widthwise as ww
+from validation.couplings import SCALES, TARGETS, TEST, TRAIN, algorithms, single_residuals
+
+WEIGHTS = np.random.default_rng(0).standard_normal(8)
+
+
+def tiny(weights, x):
+    hidden = jnp.tanh(x @ weights[:6].reshape(3, 2))
+    return jnp.stack([hidden @ weights[6:], jnp.sin(hidden[:, 0]) * weights[7]], axis=1)
+
+
+def mirrored(weights, x):
+    """Two equal halves cancel the dNTK, whose square would hide the ddNTKs' third order."""
+    return tiny(weights[:8], x) - tiny(weights[8:], x)
+
+
+@pytest.fixture(autouse=True)
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+def test_tensors_match_full_derivatives():
+    derivatives = [functools.partial(tiny, x=TRAIN[:2])]
+    for _ in range(3):
+        derivatives.append(jax.jacfwd(derivatives[-1]))
+    f, g, h, t = jax.device_get(jax.jit(lambda w: [d(w) for d in derivatives])(WEIGHTS))
+    network = ww.SingleNetwork(tiny, WEIGHTS)
+    first, second = network.ddntks(TRAIN[:2])
+    close = functools.partial(assert_allclose, atol=1e-11)
+    close(network(TRAIN[:2]), f)
+    close(network.ntk(TRAIN[:2]), np.einsum("aip,bjp->aibj", g, g))
+    close(network.dntk(TRAIN[:2]), np.einsum("aipq,bjp,ckq->aibjck", h, g, g))
+    close(first, np.einsum("aipqr,bjp,ckq,dlr->aibjckdl", t, g, g, g, optimize=True))
+    close(second, np.einsum("aipq,ckq,bjpr,dlr->aibjckdl", h, g, h, g, optimize=True))
+
+
+@pytest.mark.parametrize("name", ["flow", "descent", "direct"])
+@pytest.mark.parametrize(("apply", "order"), [(tiny, 3), (mirrored, 5)])
+def test_any_function_is_predicted_to_high_order_in_its_residual(name, apply, order):
+    initial = WEIGHTS if apply is tiny else np.tile(WEIGHTS, 2)
+    x, network = TRAIN[:2], ww.SingleNetwork(apply, initial)
+    outputs = jax.jit(lambda w: apply(w, x).ravel())
+    jacobian = jax.jit(jax.jacobian(outputs))
+    start = np.asarray(jacobian(initial))
+    rate = 1.3 / np.linalg.eigvalsh(start @ start.T)[-1]
+
+    def error(size):
+        y, w = network(x) + size * TARGETS[:2], initial
+
+        def force(_, w):
+            return np.asarray(jacobian(w)).T @ (y.ravel() - np.asarray(outputs(w)))
+
+        if name == "flow":
+            algorithm, w = (
+                None,
+                solve_ivp(force, (0, 1e5), w, "LSODA", rtol=1e-12, atol=1e-13).y[:, -1],
+            )
+        elif name == "descent":
+            algorithm = ww.GradientDescent(rate)
+            while np.abs(step := rate * force(0, w)).max() > 1e-14:
+                w = w + step
+        else:
+            algorithm = ww.DirectOptimization()
+            for _ in range(10):
+                w = w + start.T @ np.linalg.solve(jacobian(w) @ start.T, y.ravel() - outputs(w))
+        return np.abs(
+            network.trained(x, y, algorithm).predict(TEST[:2]).mean - apply(w, TEST[:2])
+        ).max()
+
+    assert np.log2(error(2e-2) / error(1e-2)) == pytest.approx(order, abs=0.15)
+
+
+def test_the_error_for_our_networks_falls_as_the_square_of_the_width():
+    net = ww.MLP(1, None, "erf", **SCALES)
+    rule = algorithms(net, step=1.0)["descent"]
+    narrow, wide = (single_residuals(net.replace(width=n), rule, 40) for n in (64, 1024))
+    assert np.log(wide / narrow) / np.log(16) == pytest.approx([-2, -1], abs=0.3)
+
+
+def test_terms_add_up_and_fit_the_training_rows():
+    fit = ww.SingleNetwork.draw(ww.MLP(1, 64, "erf", **SCALES), 3).trained(TRAIN, TARGETS[:, 0])
+    predicted = pickle.loads(pickle.dumps(fit)).predict(TRAIN)
+    assert list(predicted.terms) == ["initial", "NTK", "dNTK", "ddNTK-I", "ddNTK-II"]
+    assert_allclose(sum(predicted.terms.values()), TARGETS[:, 0], atol=1e-12)
+    assert not predicted.variance.any()
+
+
+def test_a_module_with_settings_takes_images():
+    module = {"w": np.ones((2, 2), np.float32), "act": jnp.sin, "gain": 2.0, "on": True}
+
+    def apply(module, images):
+        return (
+            module["gain"] * module["act"](images * module["w"]).sum((1, 2))
+            if module["on"]
+            else None
+        )
+
+    images = np.arange(8.0).reshape(2, 2, 2)
+    g = (2 * images * np.cos(images)).reshape(2, 4)
+    assert_allclose(ww.SingleNetwork(apply, module).ntk(images), g @ g.T)
+
+
+def test_bad_requests_say_why():
+    network = ww.SingleNetwork(tiny, WEIGHTS)
+    with pytest.raises(ww.InvalidInput, match="fails for x of shape"):
+        network.ntk(np.ones((2, 5)))
+    with pytest.raises(ww.InvalidInput, match="outputs have"):
+        network.trained(TRAIN, TARGETS[:, 0])
+    with pytest.raises(ww.OutOfRange, match="largest stable rate"):
+        network.trained(TRAIN[:2], TARGETS[:2], ww.GradientDescent(100.0))
+    with pytest.raises(ww.OutOfRange, match="corner"):
+        ww.SingleNetwork.draw(ww.MLP(1, 8, "relu"), 3).trained(TRAIN, TARGETS[:, 0])
