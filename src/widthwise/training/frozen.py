@@ -18,7 +18,7 @@ from widthwise.core.arrays import Floats
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.core.linalg import KernelSolver, spectrum
-from widthwise.core.repeats import merge_repeats
+from widthwise.core.repeats import merge_repeats, row_groups
 from widthwise.core.results import Fit, Moments
 from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFlow
 from widthwise.networks.mlp import Network
@@ -64,6 +64,7 @@ class FrozenFit(Fit):
         matrices = 3 if _converges(algorithm) else 5
         require_memory("Training", len(self._x), lambda rows: matrices * rows**2)
         self._root_counts = np.sqrt(counts)[:, None]
+        self._groups = row_groups(x)
         self._y = self._root_counts * targets
         prior = kernels(net, self._x)
         if len(self._x) < len(x):
@@ -72,6 +73,11 @@ class FrozenFit(Fit):
                 kernel *= self._root_counts.T
         self._nngp = prior.nngp
         self._gain = _gain(prior.ntk, algorithm, ridge)
+
+    def weights(self, x_test: Floats) -> Floats:
+        """(test rows, rows): training moves the output there by these times y - f(0)."""
+        weights = self._gain(self._root_counts * kernels(self.net, self._x, x_test).ntk)
+        return (weights / self._root_counts)[self._groups].T
 
     def _moments(self, x_test: Floats, covariance: bool) -> Moments:
         cross = kernels(self.net, self._x, x_test)

@@ -1,15 +1,24 @@
-"""The front of `trained`: check the question and choose the method."""
+"""The front of `trained`: check the question, and answer it by theory or by real networks."""
 
+import math
+
+import numpy as np
 from numpy.typing import ArrayLike
 
-from widthwise.core.arrays import in_float64
-from widthwise.core.checks import as_choice, as_inputs, as_number, as_targets
+from widthwise.core.arrays import Floats, in_float64
+from widthwise.core.checks import as_choice, as_count, as_inputs, as_number, as_targets
+from widthwise.core.errors import InvalidInput, OutOfRange
+from widthwise.core.repeats import merge_repeats
 from widthwise.core.results import Fit
-from widthwise.networks.algorithms import Algorithm, as_algorithm
+from widthwise.networks.algorithms import Algorithm, GradientFlow, as_algorithm
 from widthwise.networks.mlp import Network, as_network
+from widthwise.training.expansion import Expansion
+from widthwise.training.flow_ensemble import FlowEnsemble
 from widthwise.training.frozen import FrozenFit
+from widthwise.training.neuron_sample import NeuronSample
+from widthwise.training.trust import METHODS, require_resolved, require_trusted
 
-METHODS = ("auto", "infinite")
+_FEWEST_NETWORKS, _AMPLE_NETWORKS, _MOST_NETWORKS = 100, 1000, 8000
 
 
 @in_float64
@@ -22,10 +31,108 @@ def trained(
     ridge: float = 0.0,
     method: str = "auto",
     seed: int = 0,
+    samples: int | None = None,
+    budget: float = 100.0,
 ) -> Fit:
-    """The ensemble of networks, each trained from its own initialisation."""
+    """The ensemble of networks that are trained from independent starts on half the squared error.
+
+    Args:
+        algorithm: By default, gradient flow to convergence.
+        ridge: Added to the NTK's diagonal; at infinite width only.
+        method: "first-order" is the 1/width formula as it stands, and "infinite" the frozen NTK.
+            "auto" takes the formula where it can be trusted, and otherwise trains real networks.
+        samples: How many neurons the formula for gradient flow samples. By default, enough for a
+            standard error well under the correction.
+        budget: The nominal core-seconds that "auto" may spend on real networks.
+
+    Raises:
+        OutOfRange: No method can answer reliably within the budget, or gradient descent diverges.
+    """
     net, algorithm = as_network(net), as_algorithm(algorithm)
     x = as_inputs(x)
     y = as_targets(y, len(x))
-    as_choice(method, "method", METHODS)
-    return FrozenFit(net, x, y, algorithm, as_number(ridge, "ridge", at_least=0))
+    ridge, seed = as_number(ridge, "ridge", at_least=0), as_count(seed, "seed", at_least=0)
+    samples = None if samples is None else as_count(samples, "samples")
+    budget = as_number(budget, "budget", at_least=0, infinite=True)
+    if as_choice(method, "method", METHODS) == "infinite" or net.widths is None:
+        return FrozenFit(net, x, y, algorithm, ridge)
+    if ridge:
+        raise InvalidInput(
+            'ridge is for infinite width: use method="infinite", or stop a finite network early '
+            f"with GradientFlow(time={1 / ridge:.3g}), which does much the same."
+        )
+    try:
+        return _first_order(net, x, y, algorithm, seed, samples, safe=method == "auto")
+    except OutOfRange as refusal:
+        if method != "auto":
+            raise
+        # The traceback would keep the theory's matrices alive.
+        reason = refusal.with_traceback(None)
+    return _real_networks(net, x, y, algorithm, seed, budget, reason)
+
+
+def _first_order(
+    net: Network,
+    x: Floats,
+    y: Floats,
+    algorithm: Algorithm,
+    seed: int,
+    samples: int | None,
+    *,
+    safe: bool,
+) -> Fit:
+    if not isinstance(algorithm, GradientFlow):
+        from widthwise.training.tensor_ensemble import TensorEnsemble
+
+        tensors = TensorEnsemble(net, x, y, algorithm, seed)
+        if safe:
+            require_trusted(net, tensors.expansion_parameter)
+            require_resolved(net, 0.0 if tensors.resolved else 4.0)
+        return tensors
+    rows = merge_repeats(x, y.reshape(len(y), -1))
+    with np.errstate(all="ignore"):  # an overflow shows in the expansion parameter
+        sample = NeuronSample(Expansion(net, rows, np.array([algorithm.time]), seed))
+        if safe or not math.isfinite(sample.parameter):
+            require_trusted(net, sample.parameter)
+        fit = FlowEnsemble(x, y, sample, samples, safe=safe)
+    if safe:
+        require_resolved(net, fit.noise.excess)
+    return fit
+
+
+def _real_networks(
+    net: Network,
+    x: Floats,
+    y: Floats,
+    algorithm: Algorithm,
+    seed: int,
+    budget: float,
+    reason: OutOfRange,
+) -> Fit:
+    """As many as the budget buys, with infinite width as their control variate."""
+    from widthwise import simulate
+
+    # This also refuses a divergent step, and a table too large for memory.
+    control = FrozenFit(net, x, y, algorithm).weights
+    each = simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000) / 1000
+    if each * _FEWEST_NETWORKS > budget:
+        cause, _, remedy = str(reason).partition(": ")
+        if reason.width is None:
+            remedy = 'use method="infinite", or simulate.trained if you can wait.'
+        raise OutOfRange(
+            f"{cause}, and {_FEWEST_NETWORKS} real networks would take about "
+            f"{each * _FEWEST_NETWORKS:,.0f} core-seconds: {remedy}",
+            reason.width,
+        )
+    # Past an ample number, more networks are only worth a small share of the budget.
+    networks = min(max(budget / 5 / each, _AMPLE_NETWORKS), budget / each, _MOST_NETWORKS)
+    return simulate.trained(
+        net,
+        x,
+        y,
+        algorithm=algorithm,
+        networks=int(networks),
+        seed=seed,
+        control=control,
+        budget=3 * budget,
+    )

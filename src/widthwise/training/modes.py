@@ -1,0 +1,129 @@
+"""Gradient flow at infinite width in the NTK's eigenbasis, and the clock that follows it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from widthwise.core.arrays import Floats
+from widthwise.core.linalg import spectrum
+from widthwise.core.repeats import DistinctRows
+from widthwise.training.frozen import flow_gain
+
+# After this many of its own time constants, even the slowest mode has converged.
+_CONVERGED = 20.0
+_FINE_STEPS = 200
+
+
+class Modes:
+    """The directions in which the training residual decays, each at its own rate.
+
+    Attributes:
+        rates: The positive eigenvalues of the NTK, with each row weighted by its count.
+        vectors: (rows, modes). A function f of the rows has the amplitudes f @ vectors, and the
+            time integral of the counted residual is `vectors` times that of its amplitudes.
+        targets: (outputs, modes), the amplitudes of y.
+        nngp: (modes, modes), the covariance of the amplitudes of f(0).
+    """
+
+    def __init__(self, rows: DistinctRows, nngp: Floats, ntk: Floats) -> None:
+        root_counts = np.sqrt(rows.counts)[:, None]
+        rates, vectors = spectrum(root_counts * ntk * root_counts.T)
+        self.rates, self.vectors = rates[rates > 0], root_counts * vectors[:, rates > 0]
+        self.targets = rows.y.T @ self.vectors
+        self.nngp = self.project(nngp)
+
+    def project(self, kernel: Floats) -> Floats:
+        """A kernel on the training rows, between modes."""
+        return self.vectors.T @ kernel @ self.vectors
+
+    @property
+    def energies(self) -> Floats:
+        """The mean square of each mode's initial residual, summed over outputs."""
+        return np.sum(self.targets**2 + np.maximum(np.diag(self.nngp), 0), axis=0)
+
+    @property
+    def settling_time(self) -> float:
+        """The time from which nothing moves any more."""
+        return _CONVERGED / self.rates[0] if self.rates.size else 0.0
+
+
+class Clock(NamedTuple):
+    """Collocation in time. A function of time is held by its values at a few nodes.
+
+    The answer is read at given times. It needs the network's output only at the "late" nodes: the
+    last one if training has converged, else all.
+
+    Attributes:
+        integrate, differentiate: (nodes, nodes), for functions whose integral starts at 0.
+        read: (times, nodes), interpolates such an integral.
+        gains, read_gains: (nodes or times, modes), the integral of a residual that starts at 1.
+        feedback, read_feedback: (late nodes or times, late nodes, modes), how the residual's
+            integral answers to something added to the output: -int exp(-rate (t - s)) added(s) ds.
+    """
+
+    integrate: Floats
+    differentiate: Floats
+    read: Floats
+    gains: Floats
+    read_gains: Floats
+    feedback: Floats
+    read_feedback: Floats
+
+
+def decay_span(modes: Modes, time: float) -> float:
+    """How many time constants of the fastest mode go by before `time`, or before all is still."""
+    return float(modes.rates.max(initial=0.0) * min(time, modes.settling_time))
+
+
+def make_clock(modes: Modes, times: Floats, nodes: int | None = None) -> Clock:
+    """Radau nodes up to the last of `times`, spread along the path that the parameters travel.
+
+    The residual's integral is exact at the nodes, so only the path's bends need resolving, and few
+    nodes do: by default, enough for about 1% of the correction.
+    """
+    converged = times.min() >= modes.settling_time
+    times = np.minimum(times, modes.settling_time)
+    span = decay_span(modes, times.max())
+    if nodes is None:
+        nodes = 3 + round(np.log10(1 + span) * (0.75 if converged else 1.0)) + 3 * (len(times) > 1)
+    fine, progress = _progress(modes, times.max(), span)
+
+    roots = np.sort(legendre.legroots([0] * (nodes - 1) + [-1, 1]))
+    lagrange = np.linalg.inv(legendre.legvander(roots, nodes - 1))
+    integrals = legendre.legint(lagrange, lbnd=-1)
+    integrate = np.asarray(legendre.legvander(roots, nodes) @ integrals, np.float64)
+    differentiate = np.linalg.inv(integrate).astype(np.float64)
+    node_times = np.interp(roots, progress, fine)
+
+    def feedback(time: float) -> Floats:
+        """Exact in the exponential, on steps that crowd towards both ends."""
+        steps = np.union1d(np.minimum(fine, time), time * (1 - np.geomspace(1e-6, 1, 60)))
+        middles = np.interp((steps[1:] + steps[:-1]) / 2, fine, progress)
+        weights = np.diff(flow_gain(modes.rates, time - steps[:, None]), axis=0)
+        return (legendre.legvander(middles, nodes - 1) @ lagrange).T @ weights
+
+    gains, read_gains = (flow_gain(modes.rates, t[:, None]) for t in (node_times, times))
+    read = legendre.legvander(np.interp(times, fine, progress), nodes) @ integrals @ differentiate
+    if converged:
+        read, responses = (
+            np.eye(nodes)[[-1] * len(times)],
+            (-gains[-1:, None], -read_gains[:, None]),
+        )
+    else:
+        responses = (np.array([*map(feedback, node_times)]), np.array([*map(feedback, times)]))
+    return Clock(integrate, differentiate, read, gains, read_gains, *responses)
+
+
+def _progress(modes: Modes, end: float, span: float) -> tuple[Floats, Floats]:
+    """Times from 0 to `end`, and a coordinate from -1 to 1: the distance travelled, and log time.
+
+    Distance alone would hurry past early modes that move little, but bend the path.
+    """
+    ticks = np.linspace(0, 1, _FINE_STEPS)
+    stretch = np.log1p(max(span, 1e-3))
+    fine = end * np.expm1(stretch * ticks) / np.expm1(stretch)
+    steps = np.diff(flow_gain(modes.rates, fine[:, None]), axis=0)
+    distance = np.cumsum([0, *np.sqrt(steps**2 @ (modes.rates * modes.energies))])
+    progress = ticks + (distance / distance[-1] if distance[-1] > 0 else 0)
+    return fine, 2 * progress / progress[-1] - 1

@@ -1,0 +1,38 @@
+"""When the default trusts the 1/width formula for training, and what it advises when it cannot."""
+
+import math
+
+from widthwise.core.errors import OutOfRange
+from widthwise.networks.mlp import Network
+
+METHODS = ("auto", "first-order", "infinite")
+# Set by `python -m validation.training`.
+TRUSTED = 0.15
+_OTHER_REMEDIES = 'a shorter training time, simulate.trained or method="infinite"'
+
+
+def require_trusted(net: Network, expansion_parameter: float) -> None:
+    """Refuse where the terms beyond first order are not small."""
+    if not math.isfinite(expansion_parameter):
+        raise OutOfRange("The 1/width correction overflows: rescale the inputs or the targets.")
+    if expansion_parameter > TRUSTED:
+        _refuse(
+            net,
+            f"The expansion parameter is {expansion_parameter:.2g}, past the {TRUSTED} up to which "
+            "the 1/width formula holds",
+            expansion_parameter / TRUSTED,
+        )
+
+
+def require_resolved(net: Network, excess: float) -> None:
+    """Refuse a correction whose sampling error is `excess` times what is acceptable."""
+    if not excess <= 1:
+        _refuse(net, "The 1/width correction is drowned in its sampling noise", excess)
+
+
+def _refuse(net: Network, cause: str, excess: float) -> None:
+    """Both the expansion parameter and the noise fall as 1 / width; both are estimates."""
+    assert net.widths is not None
+    harmonic_width = net.depth / sum(1 / width for width in net.widths)
+    width = 1 << math.ceil(math.log2(1.2 * excess * harmonic_width))
+    raise OutOfRange(f"{cause}: use a width of {width:,} or more, {_OTHER_REMEDIES}.", width)
