@@ -80,10 +80,11 @@ class Verification:
     def gap(self, theory: str) -> Gap:
         """The summary of `differences`, and their size beside the real networks' spread."""
         own, real = self.theories[theory], self.real
-        scale = _size(real.std) or 1.0
+        mean_in_se, variance_in_se = map(_size, self.differences(theory))
         return Gap(
-            *map(_size, self.differences(theory)),
-            mean=_size(own.mean - real.mean) / scale,
+            mean_in_se,
+            variance_in_se,
+            mean=_size(own.mean - real.mean) / (_size(real.std) or 1.0),
             variance=_size(own.variance - real.variance) / (_size(real.variance) or 1.0),
         )
 

@@ -1,0 +1,98 @@
+"""`widthwise advise`: which depth, width and activation a table prefers, and why."""
+
+import math
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from widthwise.cli import options, output
+
+if TYPE_CHECKING:
+    from widthwise.studies.advice import Advice
+
+
+def advise(
+    train: options.Train,
+    target: options.Target,
+    rows: Annotated[int, Option(min=2, help="At most this many rows are sampled.")] = 300,
+    scheduler: options.Scheduler = None,
+    plot: options.Plot = None,
+    json: options.Json = False,
+    depth: options.Depth = None,
+    width: Annotated[int | None, Option(help="Your network's width.  [default: 1024]")] = None,
+    activation: options.Activation = None,
+    psi: options.Psi = None,
+    eta: options.Eta = None,
+    noise: options.Noise = None,
+    seed: options.Seed = 0,
+    ignore: options.Ignore = None,
+    classify: options.Classify = False,
+    encoding: options.Encoding = "utf-8",
+    decimal: options.Decimal = None,
+) -> None:
+    """Rank depths, widths and activations for a table, and judge your network among them."""
+    from widthwise.cli.tables.table import Reading, read_training_table
+    from widthwise.core.executors import dask_executor
+
+    output.check_destinations(picture=plot, inputs=(train,))
+    table = read_training_table(train, Reading(target, ignore or (), classify, encoding, decimal))
+
+    with dask_executor(scheduler) as executor:
+        from widthwise.cli.comparison import numeric_targets
+        from widthwise.studies import advice as study
+        from widthwise.studies.planning import Settings
+        from widthwise.studies.standardising import standardise
+
+        net = Settings("bayes", depth, width, activation, psi, eta, noise=noise).network()
+        shared_scale = noise is not None or table.schema.classes is not None
+        data = standardise(table.x, numeric_targets(table), shared_scale=shared_scale)
+        unit = float(data.targets.scale[0]) or 1.0
+        noise = noise and noise / unit**2
+        advice = study.advise(
+            net, data.x, data.y, noise=noise, rows=rows, seed=seed, executor=executor
+        )
+    output.remark(*table.remarks)
+    if advice.rows < len(data.x):
+        output.remark(f"Used a sample of {advice.rows:,} of {len(data.x):,} rows (see --rows).")
+    if plot:
+        from widthwise.plots.advice import plot_advice
+        from widthwise.plots.canvas import new_figure
+
+        figure, (ax,) = new_figure()
+        plot_advice(advice, ax=ax)
+        output.write_picture(plot, figure)
+    if json:
+        output.print_json(_record(advice, unit))
+    else:
+        print(advice)
+
+
+def _record(advice: "Advice", unit: float) -> dict[str, Any]:
+    """The noise is in the first target's squared units; the evidence is of standardised data."""
+    ties, fit = advice.ties, advice.spectrum.power_law
+    ranking = [
+        {
+            "activation": c.activation,
+            "depth": c.net.depth,
+            "width": c.net.width,
+            "bias_variance": c.net.bias_variance,
+            "output_scale": c.net.output_scale,
+            "noise": c.noise * unit**2,
+            "log_evidence": c.log_evidence,
+            "log_evidence_se": c.error,
+            "expansion_parameter": size if math.isfinite(size := c.expansion_parameter) else None,
+            "trusted": bool(c.trusted),
+            "tied": c in ties,
+        }
+        for c in advice.ranking
+    ]
+    names = "rows", "depth_helps", "critical", "effective_depth", "aspect_ratio"
+    return {
+        "best": ranking[advice.ranking.index(advice.best)],
+        "yours": ranking[advice.ranking.index(advice.yours)],
+        "ranking": ranking,
+        **{name: getattr(advice, name) for name in (*names, "optimal_aspect_ratio")},
+        "criterion": advice.spectrum.criterion,
+        "power_law": fit and fit._asdict(),
+        "sentences": advice.sentences(),
+    }
