@@ -19,6 +19,8 @@ from .prior.couplings import Couplings as Couplings
 from .prior.couplings import couplings as couplings
 from .prior.kernels import Kernels as Kernels
 from .prior.kernels import kernels as kernels
+from .studies.advice import advise as advise
+from .studies.verification import verify as verify
 from .training.curves import training_curve as training_curve
 from .training.loss import expected_loss as expected_loss
 from .training.projectors import projectors as projectors

@@ -7,9 +7,11 @@ import sys
 import platformdirs
 import typer
 
+from widthwise.cli.advise import advise
 from widthwise.cli.demo import demo
 from widthwise.cli.predict import predict
 from widthwise.cli.reproduce import reproduce
+from widthwise.cli.verify import verify
 from widthwise.core.errors import WidthwiseError
 
 BAD_INPUT = 2
@@ -20,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo, predict, reproduce):
+for command in (demo, predict, verify, advise, reproduce):
     app.command()(command)
 
 

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from widthwise.cli import options, output
 
+_NARROW_WIDTH, _NARROW_ROWS, _DRAWS = 16, 40, 8000
+
 
 def demo(
     plot: options.Plot = Path("widthwise-demo.png"),
@@ -11,13 +13,42 @@ def demo(
     seed: options.Seed = 0,
 ) -> None:
     """Predict a built-in real table, and see what finite width changes."""
+    output.check_destinations(picture=plot)
+
     from sklearn.datasets import load_diabetes
 
-    from widthwise.cli.answers import answer
+    from widthwise.cli.answers import NumericAnswer
+    from widthwise.cli.comparison import Comparison
     from widthwise.cli.tables.table import hold_out, table_of
+    from widthwise.plots import plot_predictions, plot_verification
+    from widthwise.plots.canvas import new_figure
+    from widthwise.studies.model import Regression
     from widthwise.studies.planning import Settings
 
-    output.check_destinations(picture=plot)
-    training, testing = hold_out(table_of(*load_diabetes(return_X_y=True), "progression"), seed)
-    result = answer(Settings(seed=seed), training, testing)
-    result.report()
+    x, y = load_diabetes(return_X_y=True)
+    training, testing = hold_out(table_of(x, y, "progression"), seed)
+    wide = NumericAnswer(Regression(Settings(seed=seed), training.x, training.y), training, testing)
+    if not json:
+        print("1. Predicting a year's progression of diabetes from ten measurements")
+        print("   (442 patients; Efron, Hastie, Johnstone and Tibshirani, 2004)\n")
+        wide.report()
+        print(
+            "\n2. So wide a network is close to its infinite limit. A narrow one is not:\n",
+            flush=True,
+        )
+
+    settings = Settings(width=_NARROW_WIDTH, seed=seed)
+    narrow = Comparison(settings, training, testing, _NARROW_ROWS, _DRAWS, executor=None)
+    if json:
+        output.print_json(wide.record() | {"narrow": narrow.record()})
+    else:
+        narrow.report()
+
+    if plot:
+        figure, (left, *others) = new_figure(3)
+        plot_predictions(wide.mean, wide.std, testing.y, name="progression", ax=left)
+        left.set_title(f"Held-out patients, width {wide.plan.net.width:,}")
+        for moment, ax in zip(("mean", "variance"), others, strict=True):
+            plot_verification(narrow.result, moment, ax=ax)
+            ax.set_title(f"Width {_NARROW_WIDTH}: the {moment} against real networks")
+        output.write_picture(plot, figure)
