@@ -268,6 +268,16 @@ def check_other_ensembles():
     )
 
 
+def check_reproductions():
+    """Those too slow for the tests. The slides misprint the first two claims of interpolation."""
+    print("\n### The slides' claims\n\n| claim | measured | verdict |\n|---|---|---|")
+    names = ("interpolation", "end-of-training", "residual-connections", "coupling-growth")
+    claims = [claim for name in names for claim in ww.studies.reproduce(name).claims]
+    for claim in claims:
+        print(f"| {claim.statement} | {claim.measured} | {claim.verdict} |")
+    return [index for index, claim in enumerate(claims) if not claim.holds] == [0, 1]
+
+
 if __name__ == "__main__":
     print("## Couplings and the end of training, against real networks")
     checks = (
@@ -276,6 +286,7 @@ if __name__ == "__main__":
         check_single_network,
         check_flow_ensemble,
         check_other_ensembles,
+        check_reproductions,
     )
     results = [check() for check in checks]
     sys.exit(0 if all(results) else 1)

@@ -6,6 +6,7 @@ with p + q = 4, or of such a product with one factor at each input differentiate
 
 import functools
 import itertools
+import math
 from typing import NamedTuple
 
 import jax
@@ -31,9 +32,9 @@ class Quartics(NamedTuple):
     aaab: Floats
     aabb: Floats
     abbb: Floats
-    aa_dadb: Floats
-    ab_dadb: Floats
-    bb_dadb: Floats
+    aa_dadb: Floats | float = math.nan
+    ab_dadb: Floats | float = math.nan
+    bb_dadb: Floats | float = math.nan
 
 
 @in_float64
@@ -51,21 +52,26 @@ def own_quartics(phi: Activation, variance: Floats) -> Quartics:
 
 
 @in_float64
-def pair_quartics(phi: Activation, var_a: Floats, cov: Floats, var_b: Floats) -> Quartics:
-    """The averages for variances (P,) and (Q,) and covariances (P, Q)."""
+def pair_quartics(
+    phi: Activation, var_a: Floats, cov: Floats, var_b: Floats, slopes: bool = True
+) -> Quartics:
+    """The averages for variances (P,) and (Q,) and covariances (P, Q).
+
+    Without `slopes`, those that hold s', which are the slower, may be left out.
+    """
     std_a, std_b = np.sqrt(var_a)[:, None], np.sqrt(var_b)
     scale = np.where(std_a * std_b > 0, std_a * std_b, np.inf)
     cosine = np.clip(cov / scale, -1, 1)
     if isinstance(phi, LeakyReLU):
         return _piecewise_linear(phi.slope, std_a, cosine, std_b)
-    sums = np.empty((len(Quartics._fields), *cov.shape))
+    sums = np.empty((6 if slopes else 3, *cov.shape))
     for rows, columns in itertools.product(*(blocks(size, _TILE) for size in cov.shape)):
         a, b, part = (
             pad_to(var_a[rows], _TILE),
             pad_to(var_b[columns], _TILE),
             cosine[rows, columns],
         )
-        tile = _pair_tile(phi, a, pad_to(part, _TILE, _TILE), b)
+        tile = _pair_tile(phi, a, pad_to(part, _TILE, _TILE), b, len(sums))
         sums[:, rows, columns] = np.asarray(tile)[:, : len(part), : part.shape[1]]
     return Quartics(*sums)
 
@@ -100,18 +106,18 @@ def _own_tile(phi: Activation, variance: Array) -> Array:
     return jnp.stack([value**4, (value * slope) ** 2]) @ normal_grid(_POINTS)[1]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _pair_tile(phi: Activation, var_a: Array, cosine: Array, var_b: Array) -> Array:
+@functools.partial(jax.jit, static_argnums=(0, 4))
+def _pair_tile(phi: Activation, var_a: Array, cosine: Array, var_b: Array, count: int) -> Array:
     """Mehler's series of each product. Cut short, it still serves a 1/width correction."""
     nodes, weights = map(jnp.asarray, normal_grid(_POINTS))
 
     def factors(variance: Array) -> Array:
         s, ds = _on_grid(phi, variance)
-        return jnp.stack([s**3, s**2, s, s**2 * ds, s * ds, ds])
+        return jnp.stack([s**3, s**2, s, s**2 * ds, s * ds, ds][:count])
 
     def series(pair: tuple[Array, Array]) -> Array:
         a, b = (expansion(values, nodes, weights) for values in pair)
         return sum_series(a, b, jnp.ones_like(cosine), cosine, _TOLERANCE, _MAX_TERMS)[0]
 
-    partners = factors(var_b[None])[jnp.array([2, 1, 0, 5, 4, 3])]
+    partners = factors(var_b[None])[jnp.array([2, 1, 0, 5, 4, 3][:count])]
     return jax.lax.map(series, (factors(var_a[:, None]), partners))

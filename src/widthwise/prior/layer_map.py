@@ -107,7 +107,7 @@ class LayerMap:
         """The next layer's covariance and edge: J . J^T, plus those of `width` neurons' q."""
         net, v, weight = self._net, self._v, self._net.weight_variance
         own_a, own_b = (own_quartics(net.phi, variance) for variance in (v.var_a, v.var_b))
-        m = own_a if v.cov.ndim == 1 else pair_quartics(net.phi, v.var_a, v.cov, v.var_b)
+        m = own_a if v.cov.ndim == 1 else pair_quartics(net.phi, v.var_a, v.cov, v.var_b, self._ntk)
         aaaa, bbbb = self._as_a(own_a.aabb), own_b.aabb
         values = [[aaaa, m.aaab, m.aabb], [m.aaab, m.aabb, m.abbb], [m.aabb, m.abbb, bbbb]]
         second = [[weight**2 * entry for entry in row] for row in values]
