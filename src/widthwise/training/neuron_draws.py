@@ -4,7 +4,9 @@ A neuron's effect has a very heavy tail. So many are drawn and screened, at a tw
 of training, and a few are kept, each with a probability that follows its size.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -148,7 +150,7 @@ class LayerDraws:
 
         s, s1 = derivatives_at(phi, z, 2)
         screened = Neurons(s, s1, None, None, None, p, None)
-        travel, added = neuron.screen(self._layer, screened, residual, group)
+        travel, added = _run(neuron.screen, self._layer, screened, residual, group)
         jitter = likelihood * (np.sum(added**2, axis=0) @ clock.gains[-1])
         moved = (
             likelihood @ travel**2 / drawn / np.where(self._variance > 0, self._variance, np.inf)
@@ -163,8 +165,8 @@ class LayerDraws:
         s, s1, s2, s3 = derivatives_at(phi, z[kept], 4)
         q, pulled_q = (times(initial + sign * twin, q_root)[:, group] for sign in (-1, 1))
         neurons = Neurons(s, s1, s2, s3, s**2 - self._mean_square, p[:, kept], q)
-        record = neuron.train(
-            self._layer, neurons, pulled_q, residual, group, weights.astype(dtype)
+        record = _run(
+            neuron.train, self._layer, neurons, pulled_q, residual, group, weights.astype(dtype)
         )
         whites = (white_z[kept], white_p[:, kept], initial.copy(), initial - twin)
         batch = Batch(record, *whites, normal(size, 1), normal(outputs, size, 1))
@@ -237,6 +239,16 @@ class LayerDraws:
 
 def batch_bytes(batch: Batch) -> int:
     return sum(array.nbytes for array in jax.tree.leaves(batch))
+
+
+_compiled = functools.cache(jax.jit)
+
+
+def _run(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Compiled on an accelerator. On a CPU NumPy is as fast, with no wait for each new size."""
+    if jax.default_backend() == "cpu":
+        return function(*arguments)
+    return jax.device_get(_compiled(function)(*arguments))
 
 
 def _choose(sizes: Floats, count: int, random: np.random.Generator) -> tuple[np.ndarray, Floats]:

@@ -78,8 +78,10 @@ class NeuronSample:
         self._bytes = 0
         self._figures: list[list[list[float]]] = [[] for _ in range(depth)]
         self._slopes = np.zeros((depth, 3))
+        affordable = int(_WORK[0] / expansion.batch_work)
+        pilot = min(_PILOT_GROUPS // expansion.setting.groups, max(affordable, 4))
         for layer in range(depth):
-            for _ in range(max(_PILOT_GROUPS // expansion.setting.groups // depth, 1)):
+            for _ in range(max(pilot // depth, 1)):
                 self._draw(layer)
 
     @property

@@ -120,8 +120,8 @@ def _real_networks(
         if reason.width is None:
             remedy = 'use method="infinite", or simulate.trained if you can wait.'
         raise OutOfRange(
-            f"{cause}, and {_FEWEST_NETWORKS} real networks would take about "
-            f"{each * _FEWEST_NETWORKS:,.0f} core-seconds: {remedy}",
+            f"{cause}, and {_FEWEST_NETWORKS} real networks would pass the budget of {budget:g} "
+            f"core-seconds, at about {each:.2g} each: {remedy}",
             reason.width,
         )
     # Past an ample number, more networks are only worth a small share of the budget.

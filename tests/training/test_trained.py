@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+
+import widthwise as ww
+from tests.cases import each_case, network_of
+from widthwise.training import neuron_sample
+from widthwise.training.trust import TRUSTED
+
+NET = ww.MLP(2, 256, "erf", weight_variance=1.5, bias_variance=0.1)
+X = np.random.default_rng(0).normal(size=(12, 4))
+Y = np.sin(2 * X[:, 0])
+
+
+@each_case("trained_ensembles", lambda case: case["activation"] == "relu")
+def test_relu_goes_to_real_networks(case):
+    fit = ww.trained(network_of(case), case["x_train"], case["y_train"], budget=10)
+    prediction, real = fit.predict(case["x_test"]), case["measured"]
+    assert prediction.method == "simulated"
+    for moment in ("mean", "variance"):
+        error = np.hypot(getattr(prediction, f"{moment}_se"), real[f"{moment}_se"])
+        assert np.all(np.abs(getattr(prediction, moment) - real[moment]) < 3.5 * error)
+
+
+def test_a_refusal_names_a_width_from_which_theory_holds():
+    narrow = NET.replace(width=8)
+    with pytest.raises(ww.OutOfRange, match=r"expansion parameter.*real networks.*width") as caught:
+        ww.trained(narrow, X, Y, budget=0)
+    fit = ww.trained(NET.replace(width=caught.value.width), X, Y, method="first-order", samples=1)
+    assert TRUSTED / 4 < fit.expansion_parameter <= TRUSTED
+    assert ww.trained(narrow, X, Y, method="first-order", samples=1).expansion_parameter > TRUSTED
+
+
+def test_a_drowned_correction_is_refused(monkeypatch):
+    monkeypatch.setattr(neuron_sample, "_WORK", np.zeros(3))
+    with pytest.raises(ww.OutOfRange, match="sampling noise"):
+        ww.trained(NET, X, Y, budget=0)
+
+
+def test_a_noisy_correction_is_scaled_down_rather_than_do_harm():
+    wide, x_test = NET.replace(width=65536), np.random.default_rng(1).normal(size=(20, 4))
+    truth = ww.trained(wide, X, Y, method="first-order", samples=30_000).predict(x_test)
+
+    def squared_error(method, seed):
+        fit = ww.trained(wide, X, Y, method=method, samples=1, seed=seed)
+        return np.mean((fit.predict(x_test).mean - truth.mean) ** 2)
+
+    safe, plain = (
+        np.mean([squared_error(m, s) for s in range(1, 9)]) for m in ("auto", "first-order")
+    )
+    assert safe < min(plain, squared_error("infinite", 0))
+
+
+@pytest.mark.parametrize(
+    ("net", "algorithm", "cause"),
+    [
+        (NET.replace(activation="relu"), None, "corner"),
+        (NET.replace(residual=0.5), None, "residual"),
+        (NET, ww.GradientDescent(0.01, 5), "end of training"),
+    ],
+)
+def test_what_has_no_formula_is_refused_with_its_cause(net, algorithm, cause):
+    for options in ({"method": "first-order"}, {"budget": 0}):
+        with pytest.raises(ww.OutOfRange, match=cause):
+            ww.trained(net, X, Y, algorithm=algorithm, **options)
+
+
+def test_a_divergent_step_is_not_handed_to_real_networks():
+    with pytest.raises(ww.OutOfRange, match="largest stable rate"):
+        ww.trained(NET, X, Y, algorithm=ww.GradientDescent(10.0, 5))
+
+
+def test_direct_optimisation_takes_the_tensors():
+    fit = ww.trained(NET, X[:3], Y[:3], algorithm=ww.DirectOptimization())
+    assert fit.method == "first-order"
+    assert fit.predict(X[3:4]).terms["dNTK"] != 0
+
+
+def test_overflowing_targets_are_refused():
+    with pytest.raises(ww.OutOfRange, match="rescale"):
+        ww.trained(NET, X, 1e200 * Y, method="first-order")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"ridge": 0.1}, {"method": "resummed"}, {"samples": 0}, {"seed": -1}, {"algorithm": "adam"}],
+)
+def test_bad_options_are_named(options):
+    with pytest.raises(ww.InvalidInput, match=next(iter(options))):
+        ww.trained(NET, X, Y, **options)
+
+
+def test_the_weights_are_those_of_the_frozen_mean():
+    x, y = X[[0, 1, 2, 0]], Y[:4]
+    fit = ww.trained(NET, x, y, algorithm=ww.GradientFlow(1.0), method="infinite")
+    np.testing.assert_allclose(fit.weights(X[5:]) @ y, fit.predict(X[5:]).mean)

@@ -1,0 +1,187 @@
+"""Gradient flow at first order against real networks, early and late, on fresh random problems.
+
+The real networks' moments are cached in the temporary folder, since they take most of the time.
+"""
+
+import hashlib
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from sklearn import datasets
+
+import widthwise as ww
+from benchmarks.measure import print_table
+from widthwise.training.trust import TRUSTED
+
+# Network, rows and outputs. Few shapes, since the simulator compiles for each.
+SMALL = [
+    ({"depth": 2, "width": 48, "activation": "erf"}, 12, 1),
+    ({"depth": 1, "width": 48, "activation": "tanh"}, 30, 1),
+    ({"depth": 2, "width": (96, 48), "activation": "gelu"}, 8, 1),
+    ({"depth": 3, "width": 48, "activation": "tanh"}, 8, 2),
+    ({"depth": 1, "width": 96, "activation": "swish"}, 12, 2),
+    ({"depth": 2, "width": (48, 80), "activation": "sin"}, 30, 1),
+]
+LARGE = [
+    ({"depth": 2, "width": 64, "activation": "erf"}, 100, 1),
+    ({"depth": 2, "width": 64, "activation": "erf"}, 200, 1),
+]
+CASES = 5 * SMALL + 2 * LARGE
+DATA = ("diabetes", "wine", "breast_cancer", "digits")
+TEST_ROWS = 24
+CACHE = Path(tempfile.gettempdir()) / "widthwise-validation"
+
+
+class Case(NamedTuple):
+    net: ww.MLP
+    x: np.ndarray
+    y: np.ndarray
+    algorithm: ww.GradientFlow
+    x_test: np.ndarray
+    data: str
+    span: float
+
+
+def draw_case(index):
+    """No result of theory selects a case. Its time is `span` over the largest eigenvalue."""
+    random = np.random.default_rng([2, index])
+    shape, rows, outputs = CASES[index]
+    name = str(random.choice(DATA if rows < 100 else ["diabetes", "breast_cancer"]))
+    x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    x = x[:, x.std(axis=0) > 0]
+    table = np.column_stack([x, y])[random.permutation(len(x))]
+    table = np.clip((table - table.mean(axis=0)) / table.std(axis=0), -4, 4)
+    # The same number of features everywhere, so that compiled code is shared.
+    x = table[:, :-1][:, np.argsort(-table[:, :-1].std(axis=0))[:10]]
+    y = np.column_stack([table[:, -1], x[:, 0] * x[:, 1]])[:rows, :outputs]
+    net = ww.MLP(
+        **shape,
+        weight_variance=random.uniform(1, 2),
+        bias_variance=random.choice([0.05, 0.3]),
+        output_scale=random.choice([0.7, 1, 2]),
+    )
+    spans = (2, 10, 50, 300, np.inf) if rows < 100 else (10, 100)
+    span = spans[index // len(SMALL) if rows < 100 else index % 4 // 2]
+    time = span / np.linalg.eigvalsh(ww.kernels(net, x[:rows]).ntk)[-1]
+    return Case(net, x[:rows], y, ww.GradientFlow(time), x[-TEST_ROWS:], name, span)
+
+
+def moments(fit, case):
+    """Mean and variance, each beside its standard error."""
+    found = fit.predict(case.x_test)
+    return {
+        "mean": np.array([found.mean, found.mean_se]),
+        "variance": np.array([found.variance, found.variance_se]),
+    }
+
+
+def real_moments(case, control):
+    net, x, y, algorithm, *_ = case
+    each = ww.simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000) / 1000
+    networks = int(min((6 if len(x) < 100 else 20) / each, 4000))
+    key = hashlib.sha256(repr((case, networks)).encode()).hexdigest()[:16]
+    if not (path := CACHE / f"training-{key}.npz").exists():
+        fit = ww.simulate.trained(
+            net, x, y, algorithm=algorithm, networks=networks, control=control
+        )
+        CACHE.mkdir(exist_ok=True)
+        np.savez(path, **moments(fit, case))
+    return dict(np.load(path)), networks
+
+
+def share_left(theory, infinite, real):
+    """The error of theory over that of infinite width, with the simulator's noise taken out.
+
+    None where that noise is more than half of the infinite-width error, so that nothing shows.
+    """
+    noise = np.mean(real[1] ** 2)
+    left, before = (np.mean((each[0] - real[0]) ** 2) - noise for each in (theory, infinite))
+    return float(np.sqrt(max(left, 0) / before)) if before > 4 * noise else None
+
+
+def measure(index):
+    case = draw_case(index)
+    net, x, y, algorithm, *_ = case
+    fit, frozen = (
+        ww.trained(net, x, y, algorithm=algorithm, method=method, samples=4000 * (net.depth + 2))
+        for method in ("first-order", "infinite")
+    )
+    described = [case.data, net.activation, net.depth, net.width, *y.shape, f"{case.span:g}"]
+    try:
+        real, networks = real_moments(case, frozen.weights)
+        theory, infinite = moments(fit, case), moments(frozen, case)
+    except ww.OutOfRange:  # real networks that do not converge, or a negative variance
+        return [*described, 0, fit.expansion_parameter, None, None]
+    shares = [share_left(theory[name], infinite[name], real[name]) for name in theory]
+    return [*described, networks, fit.expansion_parameter, *shares]
+
+
+def covariance_left(index=10, networks=6000):
+    """The same share for the covariance between rows and between outputs, at one finite time.
+
+    The simulator's own covariance is too noisy for this. So the frozen network's is taken from it,
+    and put back exactly: with one hidden layer, the initial output has the infinite-width kernel.
+    """
+    net, x, y, algorithm, x_test, *_ = draw_case(index)
+    assert net.depth == 1
+    fit, frozen = (
+        ww.trained(net, x, y, algorithm=algorithm, method=method, samples=40_000)
+        for method in ("first-order", "infinite")
+    )
+    real = ww.simulate.trained(net, x, y, algorithm=algorithm, networks=networks)
+    final, initial = real.outputs(np.vstack([x_test, x]))
+    linear = initial[:, :TEST_ROWS] - frozen.weights(x_test) @ initial[:, TEST_ROWS:]
+    parts = [a.reshape(20, networks // 20, -1) for a in (final[:, :TEST_ROWS], linear)]
+    changes = [np.cov(a.T, bias=True) - np.cov(b.T, bias=True) for a, b in zip(*parts, strict=True)]
+    measured = np.array([np.mean(changes, axis=0), np.std(changes, axis=0, ddof=1) / np.sqrt(20)])
+    theory = np.subtract(
+        *(each.predict(x_test, covariance=True).covariance for each in (fit, frozen))
+    )
+    theory = theory.reshape(measured.shape[1:])
+    row, output = np.divmod(np.arange(len(theory)), y.shape[1])
+    same_output = output == output[:, None]
+    return {
+        name: share_left([theory[entries]], [0.0], measured[:, entries])
+        for name, entries in (
+            ("rows", same_output & (row != row[:, None])),
+            ("outputs", ~same_output),
+        )
+    }
+
+
+def main():
+    rows = []
+    for index in range(len(CASES)):
+        rows.append(measure(index))
+        print(f"{index + 1} of {len(CASES)}: {rows[-1]}", file=sys.stderr, flush=True)
+    rows.sort(key=lambda row: row[-3])
+    print("## Gradient flow against real networks\n")
+    print(
+        "The last two columns are the share of the infinite-width error that first order leaves, "
+        "its own sampling noise included. A dash: the simulator's noise hides that error, or "
+        "there was no answer.\n"
+    )
+    header = ["data", "activation", "depth", "width", "rows", "outputs", "time x top eigenvalue"]
+    header += ["networks", "expansion parameter", "mean", "variance"]
+    print_table(header, [["-" if cell is None else cell for cell in row] for row in rows])
+
+    summary, passed = [], True
+    for trusted in (True, False):
+        side = [row for row in rows if (row[-3] <= TRUSTED) == trusted]
+        for column in (-2, -1):
+            if shares := [row[column] for row in side if row[column] is not None]:
+                label = f"{'up to' if trusted else 'past'} {TRUSTED}"
+                summary.append([label, header[column], len(shares), np.median(shares), max(shares)])
+                passed &= not trusted or (np.median(shares) <= 1 / 3 and max(shares) < 1)
+    print_table(["expansion parameter", "moment", "cases", "median left", "most left"], summary)
+    for name, share in covariance_left().items():
+        print(f"Of the error in the covariance between {name}, first order leaves {share:.2f}.")
+        passed &= share <= 1 / 3
+    return 0 if passed else "First order leaves too much of the error where it is trusted."
+
+
+if __name__ == "__main__":
+    sys.exit(main())
