@@ -102,9 +102,9 @@ def report():
     print(
         "## Every function and estimator\n\nA fit and a prediction, on a generated table with 20 "
         "features, each in a fresh process with nothing compiled. The functions get erf at 512 "
-        "neurons for each layer of depth (the simulators 64 in all), noise 0.1, and at finite width "
-        f"a training time of 1. A job of over {_LONG} s runs once. The floor is the Gram product and "
-        "one Cholesky factorisation of the training rows.\n"
+        "neurons for each layer of depth (the simulators 64), noise 0.1, and at finite width "
+        f"a training time of 1. A job of over {_LONG} s runs once. The floor is the Gram product "
+        "and one Cholesky factorisation of the training rows.\n"
     )
     rows = (
         [f"`{name}`", *(f"{n:,}" for n in size), *in_fresh_process(__spec__.name, name, *size)]
