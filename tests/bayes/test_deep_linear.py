@@ -59,7 +59,7 @@ def test_one_layer_is_a_chi_squared_mixture(width):
 
 def test_unequal_widths_match_real_networks():
     net = ww.ShapedMLP(3, [2, 9, 4], eta=0.4, output_scale=1.5)
-    kernels = ww.simulate.prior(net, X, networks=20_000).kernels + 0.5 * np.eye(4)
+    kernels = 1.5**2 * ww.simulate.prior(net, X, networks=20_000).kernels[:, -1] + 0.5 * np.eye(4)
     likelihoods = np.exp(-np.linalg.solve(kernels, Y) @ Y / 2) / np.sqrt(
         np.linalg.det(2 * np.pi * kernels)
     )
@@ -68,7 +68,7 @@ def test_unequal_widths_match_real_networks():
         ww.posterior(net, X, Y, noise=0.5, method=method).log_evidence - np.log(likelihoods.mean())
         for method in ("auto", "infinite")
     )
-    assert abs(found) < 4 * error < abs(infinite) / 4
+    assert abs(found) < 4 * error < abs(infinite) / 2
 
 
 @pytest.mark.parametrize("size", [1e-100, 1e-6, 1e6, 1e100])

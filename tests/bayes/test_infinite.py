@@ -110,6 +110,6 @@ def test_bad_input_is_named(change, cause):
 
 @pytest.mark.parametrize("width", [None, 256])
 def test_a_job_too_large_is_refused_with_the_size_that_fits(width):
-    x = np.random.default_rng(0).normal(size=(2_000_000, 1))
+    x = np.random.default_rng(0).normal(size=(400_000, 1))
     with pytest.raises(ww.OutOfRange, match="rows fit"):
         ww.posterior(NET.replace(width=width), x, x, noise=0.1)

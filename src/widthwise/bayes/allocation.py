@@ -7,8 +7,8 @@ import numpy as np
 
 from widthwise.core.arrays import Floats
 
-_AIMED_ERRORS = (5e-4, 4e-3)  # less is of no use, and more would spoil a large correction
-_FEWEST_CHUNKS, _AMPLE_CHUNKS = 3, 12
+_AIMED_ERRORS = (1e-3, 4e-3)  # less is of no use, and more would spoil a large correction
+_FEWEST_CHUNKS, _AMPLE_CHUNKS = 3, 8
 _MARGIN = 0.85  # test rows are noisier than the leave-one-out rows that stand in for them
 
 

@@ -15,6 +15,7 @@ from widthwise.core.results import Moments
 from widthwise.prior.kernels import kernel_diagonals
 
 THRESHOLD = 0.25  # the largest expansion parameter that "resummed" answers for
+_DAMPING = 1.25  # the data push back on a large correction; this much, against real networks
 _ROUNDING = 1e-11  # a variance below this share of the prior's is zero, and stays so
 
 
@@ -93,7 +94,7 @@ class Remainder:
 
 class Resummed(_Corrected):
     """The overall scale integrated exactly, and the remainder at first order, damped by
-    1 / (1 + delta). The remainder also tilts the posterior of the scale, which lets the data take
+    1 / (1 + 1.25 delta). The remainder also tilts the posterior of the scale, which lets the data take
     back the part of it that only rescales the kernel."""
 
     method = "resummed"
@@ -101,13 +102,17 @@ class Resummed(_Corrected):
 
     def __init__(self, remainder: Remainder) -> None:
         problem, expansion = remainder.problem, remainder.expansion
-        damping = 1 / (1 + expansion.size())
-        tilt = damping * expansion.scale_slope()
+        damping = 1 / (1 + _DAMPING * expansion.size())
+        slope = damping * expansion.scale_slope()
+
+        def tilt(log_scales: Floats) -> Floats:
+            """The slope is known only near the scale that we expanded about."""
+            return slope * np.tanh(log_scales - remainder.log_scale)
+
         scales = remainder.modes.scale_posterior(remainder.widths, problem.noise, tilt)
         super().__init__(
             problem, ScaleMixture(problem, remainder.modes, scales), expansion, damping
         )
-        self.log_evidence -= tilt * remainder.log_scale
 
     def _variance_factor(self, relative_change: Floats) -> tuple[Floats, Floats | float]:
         """exp(change) to second order, and always positive, but only linear in a large change."""

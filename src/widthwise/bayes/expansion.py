@@ -70,17 +70,15 @@ class Expansion:
     def _prepare_leave_one_out(self, kernel: Floats) -> None:
         """The training rows judge the correction: row a, left out, has r = M e_a / M_aa.
 
-        We scale r to measure changes against the spread of a new observation, 1 / M_aa.
+        We scale r to measure changes against that row's noise-free variance, 1 / M_aa - noise.
         """
         precision, rows = self._setting.precision, len(kernel)
-        diagonal = np.diag(precision)
-        self._r = precision / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
+        noise_free = np.sum(precision * kernel, axis=1) if self._problem.noise else 1.0
+        self._units = np.sqrt(np.maximum(np.diag(precision) * noise_free, 0.0))[:, None]
+        self._r = precision / np.where(self._units > 0, self._units, np.inf).T
         self._probed = np.unique(np.linspace(0, rows - 1, TILE).round().astype(int))
         self._exact = [term.at(self._r) for term in self._terms]
         self._spreads: list[list[Floats]] = [[] for _ in self._layers]
-        # Errors are measured against the noise-free variance, which is this share of it.
-        share = np.sum(precision * kernel, axis=1) if self._problem.noise else np.ones(rows)
-        self._share = np.where(share > 0, share, np.inf)[:, None]
 
     def _drift_chunks(self, layer: int, count: int = 0) -> Floats:
         """A layer's changes in the leave-one-out means, from at least `count` chunks."""
@@ -100,19 +98,8 @@ class Expansion:
     def refine(self, effort: float) -> bool:
         """Sample more, and say whether the errors are small enough to accept."""
         mean, spread = _total(self._exact[:2])  # the whole correction, with the scale's part
-        root, share = np.sqrt(self._share), self._share[self._probed]
-        return refine(
-            lambda layer, count: self._drift_chunks(layer, count) / root,
-            mean / root,
-            self._drift_costs,
-            _MEAN_BUDGET,
-            effort,
-        ) and refine(
-            lambda layer, count: self._spread_chunks(layer, count) / share,
-            spread[self._probed] / share,
-            self._spread_costs,
-            _VARIANCE_BUDGET,
-            effort,
+        return refine(self._drift_chunks, mean, self._drift_costs, _MEAN_BUDGET, effort) and refine(
+            self._spread_chunks, spread[self._probed], self._spread_costs, _VARIANCE_BUDGET, effort
         )
 
     def _leave_one_out(self) -> tuple[Estimate, Estimate]:
@@ -139,10 +126,10 @@ class Expansion:
         outputs f, whose moments are those of the leave-one-out rows, rescaled.
         """
         mean, spread = (change.value for change in self._leave_one_out())
-        noise, diagonal = self._problem.noise, np.diag(self._setting.precision)[:, None]
+        noise, units = self._problem.noise, self._units
         pull = 2 * noise * self._setting.alpha - self._problem.targets
-        spreading = len(diagonal) * np.mean(np.sum(spread * diagonal[self._probed], axis=1))
-        return float(np.vdot(pull, mean * np.sqrt(diagonal)) - noise * spreading) / 2
+        spreading = len(units) * np.mean(np.sum(spread * units[self._probed] ** 2, axis=1))
+        return float(np.vdot(pull, mean * units) - noise * spreading) / 2
 
     def at(self, x_test: Floats, covariance: bool) -> tuple[Estimate, Estimate, Floats | None]:
         """The changes in the mean and the variance and, if asked, in the joint covariance."""

@@ -1,7 +1,7 @@
 """The Gaussian process times the root of a random scale: exact for a deep linear network."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,9 +47,9 @@ class Modes(NamedTuple):
         return -(total + self.inside.size * math.log(2 * math.pi)) / 2
 
     def scale_posterior(
-        self, widths: Sequence[int], noise: float, tilt: float = 0.0
+        self, widths: Sequence[int], noise: float, tilt: Callable[[Floats], Floats] = np.zeros_like
     ) -> ScalePosterior:
-        """The posterior of the scale, with the likelihood multiplied by s^tilt.
+        """The posterior of the scale, with `tilt` of log s added to the log likelihood.
 
         Outputs share the scale, and each brings its own weights: a layer has width x outputs
         degrees of freedom.
@@ -57,7 +57,7 @@ class Modes(NamedTuple):
         outputs = self.inside.shape[1]
         posterior = scale_posterior(
             [width * outputs for width in widths],
-            lambda log_scales: self.log_likelihood(log_scales, noise) + tilt * log_scales,
+            lambda log_scales: self.log_likelihood(log_scales, noise) + tilt(log_scales),
         )
         unreached = (len(self.vectors) - len(self.values)) * outputs
         if noise and unreached:

@@ -1,4 +1,4 @@
-"""Choose the noise, the output scale and the bias variance by the evidence, on standardised data."""
+"""Choose the noise, output scale and bias variance by the evidence, on standardised data."""
 
 import math
 from collections.abc import Collection

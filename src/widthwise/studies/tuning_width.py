@@ -24,6 +24,7 @@ _STEP, _REACH = 0.3, 0.7  # in the logs of what is chosen
 # For a wider network it moves the choice far less than another sample of rows would.
 _NARROW = 0.25
 _MOST_SAMPLED_ROWS = 500
+_LARGEST_REMAINDER = 0.5  # up to this expansion parameter it is still a better guide than none
 
 
 def for_finite_width(
@@ -62,7 +63,7 @@ def for_finite_width(
     def remainder(steps: Floats) -> float:
         problem = moved(steps)
         found = log_evidence(problem.net, problem.x, problem.y, noise=problem.noise, seed=seed)
-        if not found.trusted:
+        if found.expansion_parameter > _LARGEST_REMAINDER:
             raise OutOfRange("The remainder is too large for theory.")
         return found.value - integrated(problem)
 
