@@ -11,109 +11,22 @@ to the output, where learned = xi[int h r] and bend = eta[int r], and it moves b
 M[v] is matrix times vector, and the dot sums over outputs. The Gaussian fields p and q are the
 output's initial slope in h and in h^2. Whatever the neuron adds feeds back into r. Here all this is
 expanded to e^4, so that `width` neurons give the ensemble's first order in 1/width.
-
-Arrays are (times, outputs, neurons, rows), or broadcast to it. Neurons come in groups that share
-the rest of the network's initial output, so some arrays have groups in the place of neurons.
 """
 
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
-from widthwise.training.modes import Clock
-
-# NumPy's or JAX's: only operators and methods that both have are used.
-Array = Any
-
-
-class Neurons(NamedTuple):
-    """The activation and three derivatives at the initial z, s^2 less its mean, and p and q."""
-
-    s: Array
-    s1: Array
-    s2: Array
-    s3: Array
-    excess: Array
-    p: Array
-    q: Array
-
-
-class Fields(NamedTuple):
-    """One order of the change in z, `learned` and `bend`; or the sums that their kernels act on."""
-
-    z: Array
-    learned: Array
-    bend: Array = None
-
-
-class Motion(NamedTuple):
-    """The fields by order in e, and by cause.
-
-    `first`, `second` and `third` follow from the infinite-width residual alone. The `own` ones
-    answer to the neuron's share of the initial output, and `jitter` to its share of the NTK.
-    """
-
-    first: Fields
-    second: Fields
-    own_second: Fields
-    third: Fields
-    own_third: Fields
-    jitter: Fields
-
-
-class Links(NamedTuple):
-    """The kernels from the training rows to some rows. None stands for zero.
-
-    Attributes:
-        spread: ntk, xi and eta, as they act on gathered sums; eta acts on modes.
-        spill: eta^T.
-        mean: The neuron's mean NTK, which infinite width already holds; it acts on modes.
-    """
-
-    spread: Fields
-    spill: Array
-    mean: Array
-
-
-class Layer(NamedTuple):
-    """What training a layer's neurons needs. `gather` has the left factors of low-rank kernels."""
-
-    links: Links
-    gather: Fields
-    vectors: Array
-    clock: Clock
-
-
-class Record(NamedTuple):
-    """All that trained neurons leave for other rows to read.
-
-    Attributes:
-        sums: The gathered sums; the three `bend` are the residual's integral at orders 0, 1 and 2.
-        squares: The argument of eta^T at orders 2, 3 and 4.
-        feedback: The modes of the residual's answer to the `Outputs` from `second` to `fourth`.
-        group, weights: Each neuron's group, and (groups, neurons) weights of the group means.
-    """
-
-    sums: Motion
-    squares: tuple[Array, Array, Array]
-    feedback: tuple[Array, Array, Array, Array]
-    group: Array
-    weights: Array
-
-
-class Outputs(NamedTuple):
-    """The neuron's effect on the trained output, by order in e.
-
-    The second order is `second` + `bent`, where the latter is q's part. `fourth` is a list of group
-    means, due to the NTK's fluctuation, the dNTK and the ddNTKs, and `q_slope` is its slope in the
-    row's own q.
-    """
-
-    first: Array
-    second: Array
-    bent: Array
-    third: Array
-    fourth: list[Array]
-    q_slope: Array
+from widthwise.training.neuron_arrays import (
+    Array,
+    Fields,
+    Layer,
+    Links,
+    Motion,
+    Neurons,
+    Outputs,
+    Record,
+    mix,
+    times,
+)
 
 
 def screen(layer: Layer, n: Neurons, residual: Array, group: Array) -> tuple[Array, Array]:
@@ -149,7 +62,7 @@ def train(
     modes2 = _answer(clock.feedback, second_modes) + gains[-late:] * bent_modes
     u2 = times(modes2, vectors.T)
 
-    # Second order. `force` is the order e^2 of the bracket in dz/dt, and d1, d2 are h's changes.
+    # Second order. z1 and d1 are the changes in z and h. `force` multiplies r in dz/dt at e^2.
     z1, d1 = first.z, s1 * first.z
     pull = first.learned + 2 * s * first.bend
     force, own_force = s2 * z1 * p + s1 * pull, 2 * s * s1 * pulled_q
@@ -157,7 +70,7 @@ def train(
     own_sums2 = _gathered(gather, s1 * _dot(p, u1) + _dot(own_force, u0), s * u1, gains * own_modes)
     second, own_second = _spread(links, sums2), _spread(links, own_sums2)
 
-    # Third order, at the late nodes only.
+    # Third order, integrated up to the late nodes only. `push` multiplies r in dz/dt at e^3.
     d2, own_d2 = s1 * second.z + s2 / 2 * z1**2, s1 * own_second.z
     push = (s2 * second.z + s3 / 2 * z1**2) * p + s2 * z1 * pull
     push += s1 * (second.learned + 2 * d1 * first.bend)
@@ -228,22 +141,6 @@ def outputs(links: Links, ntk: Array, n: Neurons, record: Record) -> Outputs:
         [part + times(answer, ntk) for part, answer in zip(fourth, feedback[3], strict=True)],
         weights @ q_slope,
     )
-
-
-def times(array: Array, matrix: Array) -> Array:
-    """`array` @ `matrix` as a single product, where None is zero."""
-    if array is None or matrix is None:
-        return 0.0
-    leading = array.shape[:-1]
-    return (array.reshape(math.prod(leading), len(matrix)) @ matrix).reshape(
-        *leading, matrix.shape[1]
-    )
-
-
-def mix(matrix: Array, array: Array) -> Array:
-    """`matrix` applied along the time axis."""
-    flat = array.reshape(len(array), math.prod(array.shape[1:]))
-    return (matrix @ flat).reshape(len(matrix), *array.shape[1:])
 
 
 def _first_order(

@@ -20,7 +20,16 @@ from widthwise.networks.derivatives import derivatives_at
 from widthwise.prior.response import LayerResponse
 from widthwise.training import neuron
 from widthwise.training.modes import Clock, Modes
-from widthwise.training.neuron import Array, Fields, Links, Neurons, times
+from widthwise.training.neuron_arrays import (
+    Array,
+    Fields,
+    Layer,
+    Links,
+    Neurons,
+    Outputs,
+    Record,
+    times,
+)
 
 # Even a neuron that looks idle is kept with this share of the average probability.
 _LEAST_CHANCE = 0.2
@@ -55,7 +64,7 @@ class Setting(NamedTuple):
 class Batch(NamedTuple):
     """Trained neurons, and the white noise behind their z and p and their groups' f(0) and q."""
 
-    record: neuron.Record
+    record: Record
     z: Array
     p: Array
     initial: Array
@@ -116,7 +125,7 @@ class LayerDraws:
         )
         self._layer, self._roots = _cast(
             (
-                neuron.Layer(self._links(layer), gather, modes.vectors, setting.clock),
+                Layer(self._links(layer), gather, modes.vectors, setting.clock),
                 (self._z.root, self._p.root, np.vstack([self._q, free_q])),
             ),
             setting.dtype,
@@ -201,7 +210,7 @@ class LayerDraws:
             rest(own.alpha, q, np.vstack([initial, free])),
         )
 
-    def read(self, view: View, batch: Batch, number: int) -> tuple[neuron.Outputs, Floats]:
+    def read(self, view: View, batch: Batch, number: int) -> tuple[Outputs, Floats]:
         """What batch `number` does to the view's rows, and each group's c f(0) there.
 
         This is in float64, so that rounding does not tie a row to those that it is read with.

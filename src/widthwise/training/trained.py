@@ -10,7 +10,7 @@ from widthwise.core.checks import as_choice, as_count, as_inputs, as_number, as_
 from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.repeats import merge_repeats
 from widthwise.core.results import Fit
-from widthwise.networks.algorithms import Algorithm, GradientFlow, as_algorithm
+from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFlow, as_algorithm
 from widthwise.networks.mlp import Network, as_network
 from widthwise.training.expansion import Expansion
 from widthwise.training.flow_ensemble import FlowEnsemble
@@ -112,26 +112,27 @@ def _real_networks(
     """As many as the budget buys, with infinite width as their control variate."""
     from widthwise import simulate
 
-    # This also refuses a divergent step, and a table too large for memory.
-    control = FrozenFit(net, x, y, algorithm).weights
+    # A divergent step is the better reason to refuse, so look for one first.
+    frozen = FrozenFit(net, x, y, algorithm) if isinstance(algorithm, GradientDescent) else None
     each = simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000) / 1000
     if each * _FEWEST_NETWORKS > budget:
         cause, _, remedy = str(reason).partition(": ")
-        if reason.width is None:
+        if not remedy or 'method="auto"' in remedy:
             remedy = 'use method="infinite", or simulate.trained if you can wait.'
         raise OutOfRange(
-            f"{cause}, and {_FEWEST_NETWORKS} real networks would pass the budget of {budget:g} "
-            f"core-seconds, at about {each:.2g} each: {remedy}",
+            f"{cause.rstrip('.')}, and {_FEWEST_NETWORKS} real networks would pass the budget of "
+            f"{budget:g} core-seconds, at about {each:.2g} each: {remedy}",
             reason.width,
         )
     # Past an ample number, more networks are only worth a small share of the budget.
-    networks = min(max(budget / 5 / each, _AMPLE_NETWORKS), budget / each, _MOST_NETWORKS)
+    networks = int(min(max(budget / 5 / each, _AMPLE_NETWORKS), budget / each, _MOST_NETWORKS))
+    control = (frozen or FrozenFit(net, x, y, algorithm)).weights
     return simulate.trained(
         net,
         x,
         y,
         algorithm=algorithm,
-        networks=int(networks),
+        networks=networks,
         seed=seed,
         control=control,
         budget=3 * budget,

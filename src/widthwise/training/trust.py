@@ -6,7 +6,7 @@ from widthwise.core.errors import OutOfRange
 from widthwise.networks.mlp import Network
 
 METHODS = ("auto", "first-order", "infinite")
-# Set by `python -m validation.training`.
+# Up to here first order leaves about a fifth of the error: see `python -m validation.training`.
 TRUSTED = 0.15
 _OTHER_REMEDIES = 'a shorter training time, simulate.trained or method="infinite"'
 
