@@ -111,3 +111,13 @@ def test_running_moments_ignore_batching_and_offsets(seed, split, offset):
     np.testing.assert_allclose(parts.moments().variance, whole.moments().variance, rtol=1e-7)
     expected = outputs.mean(axis=1).std(axis=0, ddof=1) / 20**0.5
     np.testing.assert_allclose(parts.moments().mean_se, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("rate", [0.05, 1e-7])
+def test_descent_in_float32_follows_float64(rate):
+    algorithm = ww.GradientDescent(rate, 40)
+    outputs = simulate.trained(NET, X, Y, algorithm=algorithm, networks=4).outputs(X_TEST)
+    one = simulate.network(NET, 10)  # the ensemble's first network
+    change = (one.train(X, Y, algorithm)(X_TEST) - one(X_TEST))[:, 0]
+    # An ensemble starts from float32 weights, which is worth 1e-7 in the outputs.
+    np.testing.assert_allclose((outputs.trained - outputs.initial)[0], change, 1e-4, 1e-7)

@@ -74,5 +74,11 @@ def status_of(*cases: tuple[Array, Status]) -> Array:
     return status
 
 
+def strains_float32(*sizes: Array) -> Array:
+    """Whether these are float32 numbers whose squares come near the end of its range."""
+    values = jnp.array(sizes)
+    return (values.dtype == jnp.float32) & ~(jnp.abs(jnp.log(values)) < 25).all()
+
+
 def choose(condition: Array, if_true: Any, if_false: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

@@ -5,16 +5,26 @@ import jax.numpy as jnp
 from jax import Array
 
 from widthwise.networks.activations import Activation
-from widthwise.simulate.course import Course, Run, Status, choose, residual, status_of
+from widthwise.simulate.course import (
+    Course,
+    Run,
+    Status,
+    choose,
+    residual,
+    status_of,
+    strains_float32,
+)
 from widthwise.simulate.layers import Stack, length, moved, pull, tangent, tangent_kernel
 
 _CONVERGED = 1e-6
 _BLOWN_UP = 1e8
+_FINEST_FLOAT32_STEP = 1e-5
 
 
 def advance_descent(phi: Activation, course: Course, run: Run, steps: Array) -> Run:
     """Take at most `steps` more steps of gradient descent."""
     rates, last = course.scales, run.evaluations + steps
+    finest_step = _FINEST_FLOAT32_STEP * length(run.layers)
 
     def descend(run: Run) -> Run:
         error, pull_back = jax.vjp(lambda layers: residual(phi, course, layers), run.layers)
@@ -25,15 +35,19 @@ def advance_descent(phi: Activation, course: Course, run: Run, steps: Array) -> 
         # At this pace, as many steps again would change nothing.
         at_rest = distance * (run.clock + 1) <= _CONVERGED * run.travelled
         ended = at_rest | (run.clock >= course.end)
+        # A first step that float32 would round away, or cannot hold, is left to float64.
+        too_fine = (size.dtype == jnp.float32) & (distance < finest_step)
+        handed_over = (run.clock == 0) & (too_fine | strains_float32(size, distance))
         status = status_of(
-            (~(size <= jnp.where(ended, 1 + 1e-9, _BLOWN_UP) * initial_error), Status.DIVERGED),
+            (handed_over, Status.NEEDS_FLOAT64),
+            (~(size <= jnp.where(ended, 1 + 1e-5, _BLOWN_UP) * initial_error), Status.DIVERGED),
             (ended, Status.FINISHED),
         )
-        layers = moved(run.layers, move, jnp.where(ended, 0.0, 1.0))
-        travelled = run.travelled + distance
-        return Run(
-            layers, run.clock + 1, run.step, travelled, initial_error, run.evaluations + 1, status
+        stepped = moved(run.layers, move), run.clock + 1, run.travelled + distance
+        layers, clock, travelled = choose(
+            ended | handed_over, (run.layers, run.clock, run.travelled), stepped
         )
+        return Run(layers, clock, run.step, travelled, initial_error, run.evaluations + 1, status)
 
     return jax.lax.while_loop(
         lambda run: (run.status == Status.RUNNING) & (run.evaluations < last), descend, run

@@ -47,6 +47,7 @@ _KEPT_BYTES = 64e6
 _LOOSEST_TOLERANCE = 0.05
 _MOST_PAIRS_A_BATCH = 16
 _BATCH_WORK = 0.2
+_SLOWEST_BATCH = 8  # times its share of the budget
 _BATCH_PARAMETERS = 1e6
 
 
@@ -125,8 +126,8 @@ class _Plan:
             networks += [layers, [*hidden, Stack(-readout.weight, -readout.bias)]]
         return jax.tree.map(lambda *leaves: np.stack(leaves), *networks)
 
-    def train(self, batch: int) -> tuple[Layers, float]:
-        return self.trainer.train(self.initial(batch), 2 * self._pairs_from(batch))
+    def train(self, batch: int, budget: float = math.inf) -> tuple[Layers, float]:
+        return self.trainer.train(self.initial(batch), 2 * self._pairs_from(batch), budget)
 
     def _pairs_from(self, batch: int) -> int:
         return self.pairs - batch * self.batch_pairs
@@ -178,7 +179,8 @@ class SimulatedEnsemble(Fit):
         parameters = parameter_count(plan.trainer.net, plan.trainer.features, self._outputs)
         room = max(int(_KEPT_BYTES / (8 * plan.batch_pairs * parameters)), 1)
         spent, batches = 0.0, range(min(room, self._batches))
-        for layers, work in run_tasks(plan.train, batches, executor, "Training networks"):
+        train = functools.partial(plan.train, budget=_SLOWEST_BATCH * budget / self._batches)
+        for layers, work in run_tasks(train, batches, executor, "Training networks"):
             self._kept.append(layers)
             spent += work
             require_budget(
@@ -235,7 +237,8 @@ def _network_work(trainer: Trainer) -> float:
     """The work of one network, with the number of steps that is typical of its algorithm."""
     algorithm, rows = trainer.algorithm, len(trainer.course.x)
     if isinstance(algorithm, GradientDescent):
-        return trainer.step_work * (200 * rows if algorithm.steps is None else algorithm.steps + 1)
+        count = 200 * rows if algorithm.steps is None else algorithm.steps + 1
+        return trainer.step_work * count / (2 if trainer.starts_in_float32 else 1)
     if not isinstance(algorithm, GradientFlow):
         return trainer.step_work * 8
     steps = 4 + 1.5 * math.log1p(min(algorithm.time, rows**2) * rows)

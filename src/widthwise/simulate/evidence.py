@@ -41,7 +41,9 @@ def log_evidence(
         log_weights = np.array(list(run_tasks(anneal, streams, executor, "Annealing")))
         weights = np.exp(log_weights - log_weights.max())
         if weights.sum() ** 2 >= _FEWEST_EFFECTIVE_RUNS * np.sum(weights**2):
-            error = weights.std(ddof=1) / weights.mean() / math.sqrt(_RUNS)
+            # A few runs can miss the heavy tail, which the spread of their logs still shows.
+            log_normal = math.expm1(min(log_weights.var(ddof=1), math.log(_RUNS)))
+            error = math.sqrt(max(weights.var(ddof=1) / weights.mean() ** 2, log_normal) / _RUNS)
             return target.constant + float(log_weights.max() + np.log(weights.mean())), float(error)
         count *= 4
     raise OutOfRange(

@@ -9,20 +9,32 @@ order, stable at any step size, and exact for a network that is linear in its pa
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.custom_batching import sequential_vmap
+from jax.scipy.linalg import cho_solve, solve_triangular
 from numpy.polynomial import chebyshev
 
 from widthwise.core.arrays import Floats
 from widthwise.networks.activations import Activation
-from widthwise.simulate.course import Course, Run, Status, choose, residual, status_of
+from widthwise.simulate.course import (
+    Course,
+    Run,
+    Status,
+    choose,
+    residual,
+    status_of,
+    strains_float32,
+)
 from widthwise.simulate.layers import Layers, Tangent, length, moved, pull, tangent, tangent_kernel
 
 _POLE = 0.125
+_LARGEST_INVERTED = 256
 _MOST_GROWTH = 4.0
 # By bytes a number: the longest step, in units of 1 / trace(H), that rounding does not spoil; the
 # degree of the series for the exponential; and the relative size of what counts as nothing.
@@ -72,12 +84,12 @@ def advance_flow(phi: Activation, course: Course, run: Run, steps: Array) -> Run
         stuck = jnp.linalg.norm(new_error - error) <= _NEGLIGIBLE[size] * run.initial_error
         at_rest = (settled & fitted) | ((size == 8) & (step >= longest) & stuck)
         immobile = (size == 8) & ~primed & (jnp.trace(kernel) == 0)
-        extreme = ~(jnp.abs(jnp.log(jnp.array([jnp.trace(kernel), run.initial_error]))) < 25).all()
+        extreme = strains_float32(jnp.trace(kernel), run.initial_error)
         unresolved = (run.clock > 4 * longest) | (primed & ~(step > 1e-6 * run.clock))
         status = status_of(
             ((accepted & (at_rest | (step >= course.end - run.clock))) | immobile, Status.FINISHED),
-            ((size == 4) & (unresolved | extreme), Status.NEEDS_FLOAT64),
-            (~jnp.isfinite(error.sum() + jnp.where(primed, 0, kernel.sum())), Status.DIVERGED),
+            (extreme | ((size == 4) & unresolved), Status.NEEDS_FLOAT64),
+            (~jnp.isfinite(error @ error + jnp.where(primed, 0, kernel.sum())), Status.DIVERGED),
             (run.clock > 64 * longest, Status.STALLED),
         )
         stepped = run._replace(layers=layers, clock=run.clock + step, travelled=travelled)
@@ -101,18 +113,33 @@ def _integrated(kernel: Array, error: Array, time: Array) -> Array:
 
     One Cholesky factor serves every term, at a tenth of the cost of diagonalising H.
     """
-    identity = jnp.eye(len(kernel), dtype=kernel.dtype)
-    factor = jax.lax.linalg.cholesky(identity + _POLE * time * kernel, symmetrize_input=False)
+    damp = _solver(jnp.eye(len(kernel), dtype=kernel.dtype) + _POLE * time * kernel)
 
     def clenshaw(carry: tuple[Array, Array], coefficient: Any) -> tuple[tuple[Array, Array], Array]:
         last, before = carry
-        damped = jax.scipy.linalg.cho_solve((factor, True), last)
+        damped = damp(last)
         return (coefficient * error + 4 * damped - 2 * last - before, last), 2 * damped - last
 
     *series, highest = _series(_DEGREE[kernel.dtype.itemsize]).astype(kernel.dtype)
     start = (highest * error, jnp.zeros_like(error))
     (total, _), products = jax.lax.scan(clenshaw, start, np.array(series[::-1]))
-    return time * jax.scipy.linalg.cho_solve((factor, True), total - products[-1])
+    return time * damp(total - products[-1])
+
+
+def _solver(matrix: Array) -> Callable[[Array], Array]:
+    """Multiplies by the inverse of a positive matrix. For a small one, products beat solves."""
+    cholesky = functools.partial(jax.lax.linalg.cholesky, symmetrize_input=False)
+    if len(matrix) > _LARGEST_INVERTED:
+        return functools.partial(cho_solve, (cholesky(matrix), True))
+
+    def whitener(matrix: Array) -> Array:
+        identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+        return solve_triangular(cholesky(matrix), identity, lower=True)
+
+    # LAPACK takes a batch one matrix at a time anyway, and this way stays on the task's thread.
+    on_cpu = jax.default_backend() == "cpu"
+    root = (sequential_vmap(whitener) if on_cpu else whitener)(matrix)
+    return lambda vector: (root @ vector) @ root
 
 
 @functools.cache

@@ -105,9 +105,9 @@ def through(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, stack: Any)
     return carry, jax.tree.map(lambda *leaves: jnp.stack(leaves), *records)
 
 
-def over_batch(function: Callable[[Any], Any], batch: Any) -> Any:
-    """Map over the leading axis: at once on an accelerator, in turn within a CPU's cache."""
-    if jax.default_backend() == "cpu":
+def over_batch(function: Callable[[Any], Any], batch: Any, together: bool = False) -> Any:
+    """Map over the leading axis: at once on an accelerator, by default in turn on a CPU."""
+    if jax.default_backend() == "cpu" and not together:
         return jax.lax.map(function, batch)
     return jax.vmap(function)(batch)
 

@@ -37,6 +37,8 @@ _FLOAT32_TOLERANCE = 1e-4
 _FLOW_STEPS = 200  # at a tolerance of 1; the steps shrink as its square root
 _DESCENT_STEPS = 300_000
 _NEWTON_STEPS = 60
+_FLOAT32_STEPS = 2000
+_TINY_STEP_WORK = 3e-4
 _SECONDS_BETWEEN_CHECKS = 0.5
 
 
@@ -68,9 +70,12 @@ class Trainer:
         elif isinstance(algorithm, GradientDescent):
             end, rate = math.inf if algorithm.steps is None else algorithm.steps, algorithm.rate
             self._advance = advance_descent
-            self._most_steps = _DESCENT_STEPS if algorithm.steps is None else algorithm.steps + 1
+            self._most_steps = _DESCENT_STEPS if algorithm.steps is None else algorithm.steps + 2
         else:
             self._advance, self._most_steps = advance_direct, _NEWTON_STEPS
+        # Rounding adds up over the steps of descent, and Newton's method needs every digit.
+        short = self._advance is advance_flow or end <= _FLOAT32_STEPS
+        self.starts_in_float32 = short and tolerance >= _FLOAT32_TOLERANCE
         targets, weights = pad_to(distinct.y, rows), pad_to(np.sqrt(distinct.counts), rows)
         self.course = Course(scales_of(net), inputs, targets, weights, end, rate, tolerance)
 
@@ -81,7 +86,7 @@ class Trainer:
         return 2 * (kernels + 6 * (size + rows) * neurons + 12 * parameters)
 
     @in_float64
-    def train(self, initial: Layers, wanted: int) -> tuple[Layers, float]:
+    def train(self, initial: Layers, wanted: int, budget: float = math.inf) -> tuple[Layers, float]:
         """Train the first `wanted` networks of a batch; return its weights and the work done.
 
         The first layer of the result is in the inputs' basis: `restored` completes it.
@@ -92,11 +97,13 @@ class Trainer:
         status = np.where(np.arange(count) < wanted, Status.RUNNING, Status.FINISHED)
         run = Run(start, zeros, zeros + 1, zeros, zeros, counters, status)
         in_float32 = 0
-        if self._advance is advance_flow and self.tolerance >= _FLOAT32_TOLERANCE:
-            run = self._run(run, start, np.float32)
+        if self.starts_in_float32:
+            run = self._run(run, start, np.float32, budget)
             in_float32 = run.evaluations.sum()
         if (unfinished := run.status != Status.FINISHED).any():
-            run = self._run(run._replace(status=run.status * ~unfinished), start, np.float64)
+            run = self._run(
+                run._replace(status=run.status * ~unfinished), start, np.float64, budget
+            )
         return run.layers, self.step_work * float(2 * run.evaluations.sum() - in_float32) / 2
 
     def restored(self, initial: Layers, trained: Layers) -> Layers:
@@ -111,16 +118,19 @@ class Trainer:
             return layers
         return [Stack(self.basis.T @ layers[0].weight, layers[0].bias), *layers[1:]]
 
-    def _run(self, run: Run, start: Layers, dtype: type) -> Run:
+    def _run(self, run: Run, start: Layers, dtype: type, budget: float) -> Run:
         """Advance in short calls, since compiled code cannot be interrupted."""
         course, run = _in_precision((self.course, run), dtype)
-        steps = max(16, round(_SECONDS_BETWEEN_CHECKS / self.step_work / len(run.clock)))
+        steps = max(6, round(_SECONDS_BETWEEN_CHECKS / self.step_work / len(run.clock)))
         if self._advance is advance_direct:
             steps = self._most_steps
         steps = min(steps, self._most_steps)
+        # Tiny networks share the cost of starting each operation. In float64 few may be left.
+        together = dtype is np.float32 and self.step_work < _TINY_STEP_WORK
+        advance = functools.partial(_advance_all, self._advance, self.net.phi, together, course)
         while True:
             stop_if_abandoned()
-            run = jax.device_get(_advance_all(self._advance, self.net.phi, course, run, steps))
+            run = jax.device_get(advance(run, steps))
             running = run.status == Status.RUNNING
             exhausted = running & (run.evaluations >= self._most_steps)
             if (failed := exhausted | np.isin(run.status, (Status.DIVERGED, Status.STALLED))).any():
@@ -128,6 +138,11 @@ class Trainer:
                 raise OutOfRange(self._failure(*culprit))
             if not running.any():
                 return run
+            if self.step_work * run.evaluations.sum() / 2 > budget:
+                raise OutOfRange(
+                    "Training real networks takes far more steps than the budget allows: "
+                    "call the simulator yourself without one, or train for a shorter time."
+                )
 
     def _failure(self, run: Run, start: Layers) -> str:
         diverged = run.status == Status.DIVERGED
@@ -164,11 +179,16 @@ def _in_precision(tree: Any, dtype: type) -> Any:
     return jax.tree.map(convert, tree)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _advance_all(
-    advance: Callable[..., Run], phi: Activation, course: Course, runs: Run, steps: Array
+    advance: Callable[..., Run],
+    phi: Activation,
+    together: bool,
+    course: Course,
+    runs: Run,
+    steps: Array,
 ) -> Run:
-    return over_batch(lambda run: advance(phi, course, run, steps), runs)
+    return over_batch(lambda run: advance(phi, course, run, steps), runs, together)
 
 
 @functools.partial(jax.jit, static_argnums=0)
