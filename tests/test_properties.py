@@ -90,7 +90,9 @@ def test_theory_gives_finite_numbers_or_one_of_our_errors(problem, noise, time):
             assert np.isfinite(fit.log_evidence)
         found = fit.predict(x_test, covariance=True)
     except ww.OutOfRange:
-        assert net.width is not None
+        sizes = np.abs(x).max(), np.abs(y).max()
+        ordinary = noise == 0.1 and all(0.1 < size < 10 for size in sizes)
+        assert net.width is not None and not (ordinary and net.width == 10**6)
         return
     numbers = found.mean, found.covariance, found.mean_se, found.variance_se
     assert all(np.isfinite(part).all() for part in numbers) and (found.variance >= 0).all()

@@ -105,3 +105,14 @@ def test_probabilities_are_close_to_the_true_ones(kind):
     truth = expit(2 * x[:, 0] - 1)
     model = kind(method="infinite").fit(x[:400], (rng.random(900) < truth)[:400])
     assert np.abs(model.predict_proba(x[400:])[:, 1] - truth[400:]).mean() < 0.06
+
+
+def test_without_a_theory_real_networks_answer():
+    x, y = noisy_curves(8, 0)
+    assert TrainedRegressor(1, activation="relu").fit(x, y[:, 0]).method_ == "simulated"
+
+
+def test_an_open_width_grows_until_theory_holds():
+    x, y = noisy_curves(60, 0)
+    model = BayesianRegressor(noise=1e-3, output_scale=1).fit(x, y[:, 0])
+    assert model.method_ == "resummed" and model.network_.width > 1024

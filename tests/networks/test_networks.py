@@ -47,7 +47,10 @@ def test_without_a_critical_point_unit_variance_is_kept(activation):
 
 
 def test_replace_works_defaults_out_anew_and_keeps_what_was_given():
-    net = ww.MLP(2, [3, 4], "tanh", bias_variance=0.3).replace(activation="relu")
+    widths = [3, 4]
+    original = ww.MLP(2, widths, "tanh", bias_variance=0.3)
+    widths[0] = 1
+    net = original.replace(activation="relu")
     assert (net.weight_variance, net.weight_rate, net.bias_rate, net.widths) == (2, 2, 0.3, (3, 4))
 
 

@@ -3,7 +3,6 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from widthwise.gaussian.blurred import as_blurred
@@ -52,9 +51,3 @@ def _price(
         + table[i, j + 2] / 2 * change.var_b
         for i, j in orders
     ]
-
-
-def at_equal_rows(phi: Activation, orders: tuple[Order, ...], variance: Array) -> list[Array]:
-    """The averages of each row with itself."""
-    variance = jnp.asarray(variance)
-    return averages(phi, orders, Pair(variance, variance, variance))

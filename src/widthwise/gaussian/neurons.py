@@ -7,16 +7,12 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from widthwise.core.arrays import Floats, blocks, pad_to
+from widthwise.core.arrays import Floats
 from widthwise.core.linalg import spectrum
-from widthwise.networks.activations import Activation, derivative
 
 SCRAMBLES = 8
-_CHUNK = 1 << 15
 _WIDENING = 1.5
 
 Factor = tuple[int, str]
@@ -51,15 +47,6 @@ def widened(white: Floats, root: Floats) -> tuple[Floats, Floats]:
     white = white[:, : len(lengths)]
     weights = np.exp(-np.sum(excess * white**2, axis=1) / 2)
     return np.sqrt(1 + excess) * white, weights / weights.sum(axis=1, keepdims=True)
-
-
-def derivatives_at(phi: Activation, z: Floats) -> Floats:
-    """The activation and its first three derivatives, along a new first axis."""
-    values = np.empty((4, z.size))
-    for part in blocks(z.size, _CHUNK):
-        chunk = _derivatives(phi, pad_to(z.ravel()[part], _CHUNK))
-        values[:, part] = np.asarray(chunk)[:, : part.stop - part.start]
-    return values.reshape(4, *z.shape)
 
 
 def mean_and_error(scrambles: Floats) -> tuple[Floats, Floats]:
@@ -129,8 +116,3 @@ class Neurons:
         index = np.empty((len(first), len(first)), int)
         index[rows, columns] = index[columns, rows] = np.arange(len(rows))
         return first[rows] * first[columns], index
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _derivatives(phi: Activation, z: jax.Array) -> jax.Array:
-    return jnp.stack([derivative(phi, order)(z) for order in range(4)])

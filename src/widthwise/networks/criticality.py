@@ -8,10 +8,9 @@ Cw <phi'^2 + phi phi''> = Cw <phi'^2> = 1.
 import functools
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from widthwise.core.arrays import Floats, in_float64, pad_to
+from widthwise.core.arrays import in_float64
 from widthwise.core.checks import as_number
 from widthwise.core.errors import InvalidInput
 from widthwise.core.quadrature import normal_grid
@@ -20,8 +19,8 @@ from widthwise.networks.activations import (
     Elementwise,
     LeakyReLU,
     as_activation,
-    derivative,
 )
+from widthwise.networks.derivatives import derivatives_at
 
 _SEARCHED_VARIANCES = np.geomspace(1e-2, 1e2, 33)
 _GRID_POINTS = 2049
@@ -65,7 +64,7 @@ def default_variances(phi: Activation) -> tuple[float, float]:
 def _critical_point(phi: Activation) -> CriticalPoint | None:
     if isinstance(phi, LeakyReLU):
         return CriticalPoint(2 / (1 + phi.slope**2), 0.0, 1.0)
-    value, slope, curvature, third = map(float, _at(phi, np.zeros(1))[:, 0])
+    value, slope, curvature, third = map(float, derivatives_at(phi, np.zeros(1))[:, 0])
     at_origin = CriticalPoint(slope**-2, 0.0, 0.0) if abs(value) < 1e-14 < abs(slope) else None
     # Near the origin K -> K (1 + a K); it attracts if a = phi'''/phi' + 3/4 (phi''/phi')^2 <= 0.
     if at_origin and third * slope + 0.75 * curvature**2 <= 0:
@@ -90,16 +89,6 @@ def _away_from_origin(phi: Activation) -> CriticalPoint | None:
 def _averages(phi: Activation, variance: float) -> list[float]:
     """<phi^2>, <phi'^2> and <phi phi''>."""
     nodes, weights = normal_grid(_GRID_POINTS)
-    value, slope, curvature, _ = _at(phi, np.sqrt(variance) * nodes)
+    value, slope, curvature, _ = derivatives_at(phi, np.sqrt(variance) * nodes)
     with np.errstate(over="ignore", invalid="ignore"):
         return [float(weights @ term) for term in (value**2, slope**2, value * curvature)]
-
-
-def _at(phi: Activation, z: Floats) -> Floats:
-    """phi and its first three derivatives, by one compiled program for all our calls."""
-    return np.array(_derivatives(phi, pad_to(z, _GRID_POINTS)))[:, : len(z)]
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _derivatives(phi: Activation, z: jax.Array) -> list[jax.Array]:
-    return [derivative(phi, order)(z) for order in range(4)]

@@ -66,6 +66,7 @@ class Network:
         if as_count(depth, "depth") > MAX_DEPTH:
             raise InvalidInput(f"depth must be at most {MAX_DEPTH:,}, not {depth:,}.")
         self._set(depth=int(depth), width=_as_width(width, depth))
+        self._arguments["width"] = self.width  # not the caller's list, which may change
 
 
 class MLP(Network):
@@ -80,6 +81,7 @@ class MLP(Network):
         weight_rate, bias_rate: The learning-rate scales of the NTK's two terms. By default the two
             variances, which is plain gradient descent on W and b.
         residual: The multiple of a hidden layer's preactivation that is added to the next one's.
+            The default variances ignore it; `critical_point` has those that allow for it.
         output_scale: Multiplies the output.
     """
 

@@ -12,13 +12,13 @@ from widthwise.core.limits import require_memory
 from widthwise.gaussian.neurons import (
     SCRAMBLES,
     Neurons,
-    derivatives_at,
     mean_and_error,
     principal_root,
     white_points,
     widened,
 )
 from widthwise.networks.activations import has_corner
+from widthwise.networks.derivatives import derivatives_at
 from widthwise.networks.mlp import Network, as_network
 from widthwise.prior.coupling_table import TABLE, Layer
 from widthwise.prior.response import response

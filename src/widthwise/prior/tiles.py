@@ -1,9 +1,7 @@
 """The recursion on square tiles, which stay in cache through all layers and share one program."""
 
 import functools
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -11,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from widthwise.core.arrays import Floats, blocks, bucket, in_float64, pad_to
+from widthwise.core.executors import run_tasks
 from widthwise.networks.activations import Activation
 from widthwise.networks.mlp import Network
 from widthwise.prior import recursion
@@ -98,13 +97,7 @@ def fill(
 
 def _on_all_cores(work: Callable[[_Job], _Result], jobs: Sequence[_Job]) -> list[_Result]:
     work = in_float64(work)
-    if len(jobs) == 1:
-        return [work(jobs[0])]
-    pool = ThreadPoolExecutor(os.cpu_count())
-    try:
-        return list(pool.map(work, jobs))
-    finally:
-        pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the rest
+    return [work(jobs[0])] if len(jobs) == 1 else list(run_tasks(work, jobs, None, "Kernel"))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 4))

@@ -108,8 +108,8 @@ def carry_out(plan: Plan) -> tuple[Plan, Fit]:
         try:
             return plan, _learn(plan, budget=0)
         except OutOfRange as refusal:
-            if refusal.width is None:
-                raise
+            if refusal.width is None:  # no width would help, but real networks may
+                break
             width = 2 ** int(np.ceil(np.log2(refusal.width)))
             plan = plan._replace(net=plan.net.replace(width=width))
     return plan, _learn(plan)

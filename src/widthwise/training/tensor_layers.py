@@ -11,11 +11,11 @@ import numpy as np
 from widthwise.core.arrays import Floats
 from widthwise.gaussian.neurons import (
     Neurons,
-    derivatives_at,
     principal_root,
     white_points,
     widened,
 )
+from widthwise.networks.derivatives import derivatives_at
 from widthwise.networks.mlp import Network
 from widthwise.prior.coupling_table import Layer
 from widthwise.prior.response import LayerResponse, Response, diagonal_response, response
