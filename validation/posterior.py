@@ -4,6 +4,7 @@ Real networks' answers are kept in the temporary folder, so only a first run wit
 """
 
 import argparse
+import itertools
 import sys
 from typing import NamedTuple
 
@@ -126,7 +127,7 @@ def main():
     print("## The posterior against real networks\n")
     print(f"{len(outcomes)} of {drawn} random cases could be judged. Cells are mean, variance.\n")
     header = ["expansion parameter", "cases", "infinite width", "resummed", "worst", "share left"]
-    bands = zip(BANDS, BANDS[1:], strict=False)
+    bands = itertools.pairwise(BANDS)
     print_table(header, [band_row(low, high, *columns) for low, high in bands])
     supported = supported_threshold(*columns[:2])
     print(f"They support a threshold of {supported:g}; it is {THRESHOLD:g}.\n")

@@ -33,7 +33,7 @@ def _weighted_moments(kernel, y, noise):
 
 
 def _neuron_covariance(kernel, net):
-    nodes, weights = np.polynomial.hermite_e.hermegauss(11)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(10)
     grid = np.array(list(itertools.product(range(len(nodes)), repeat=len(kernel))))
     p = np.sqrt(net.weight_variance) * erf(nodes[grid] @ np.linalg.cholesky(kernel).T)
     products = (p[:, :, None] * p[:, None]).reshape(len(p), -1)

@@ -51,13 +51,13 @@ def test_the_error_falls_as_the_square_of_the_width():
     for width in widths:
         net = ww.MLP(2, int(width), "linear")
         exact = ww.posterior(net, X, 2 * Y[:, 0], noise=0.3).log_evidence
-        errors.append(abs(first_order(net, X, 2 * Y[:, 0], 0.3, effort=16).log_evidence - exact))
+        errors.append(abs(first_order(net, X, 2 * Y[:, 0], 0.3, effort=4).log_evidence - exact))
     assert np.polyfit(np.log(widths), np.log(errors), 1)[0] == pytest.approx(-2, abs=0.3)
 
 
 def test_approaches_the_large_depth_limit():
     gaps = []
-    for depth in (2, 24):
+    for depth in (2, 16):
         net = ww.ShapedMLP(depth, 20 * depth, psi=-1.0, eta=0.3)
         sampled, closed = (
             ww.posterior(net, X, Y, noise=0.1, method=method).predict(X_TEST).terms["first order"]

@@ -9,7 +9,7 @@ from widthwise.core.arrays import Floats
 
 _AIMED_ERRORS = (1e-3, 4e-3)  # less is of no use, and more would spoil a large correction
 _FEWEST_CHUNKS, _AMPLE_CHUNKS = 3, 8
-_MARGIN = 0.85  # test rows are noisier than the leave-one-out rows that stand in for them
+_MARGIN = 0.9  # test rows are noisier than the leave-one-out rows that stand in for them
 
 
 class Estimate(NamedTuple):
@@ -45,7 +45,7 @@ class Budget(NamedTuple):
 
 def refine(
     chunks: Callable[[int, int], Floats],
-    exact: Floats,
+    exact: Any,
     costs: Floats,
     budget: Budget,
     effort: float,

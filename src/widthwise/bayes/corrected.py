@@ -29,7 +29,7 @@ class _Corrected(Posterior):
     ) -> None:
         super().__init__(problem)
         self._base, self._expansion, self._damping = base, expansion, damping
-        self._block_rows = expansion.block_rows
+        self._block_rows = expansion.block_rows()
         self.expansion_parameter = expansion.size()
         change = expansion.log_evidence()
         self.log_evidence = base.log_evidence + damping * float(change.value)
@@ -93,9 +93,11 @@ class Remainder:
 
 
 class Resummed(_Corrected):
-    """The overall scale integrated exactly, and the remainder at first order, damped by
-    1 / (1 + 1.25 delta). The remainder also tilts the posterior of the scale, which lets the data take
-    back the part of it that only rescales the kernel."""
+    """The overall scale integrated exactly, and the remainder at first order.
+
+    The remainder is damped by 1 / (1 + 1.25 delta). It also tilts the posterior of the scale, which
+    lets the data take back the part of it that only rescales the kernel.
+    """
 
     method = "resummed"
     _base_name = "random scale"

@@ -16,83 +16,88 @@ from widthwise.core.linalg import KernelSolver
 from widthwise.prior.response import Response
 
 
-class Changes(NamedTuple):
-    """Changes in the mean, and in the variance or the joint covariance."""
+class Process(NamedTuple):
+    """The Gaussian process that we expand about: M as a solver and as a matrix, and alpha = M y."""
 
-    mean: Floats
-    spread: Floats
+    train: Response
+    solver: KernelSolver
+    precision: Floats
+    alpha: Floats
+
+    def fits_and_tilt(self, matrix: Floats) -> tuple[Floats, float]:
+        """alpha_c.B alpha_d, and twice the slope of the log likelihood along B."""
+        fits = self.alpha.T @ matrix @ self.alpha
+        return fits, float(np.trace(fits) - len(fits) * np.vdot(self.precision, matrix))
 
 
 class ExactTerm:
     """One such part; `pick` finds B in a response.
 
     Attributes:
-        fits, trace: alpha_c.B alpha_d and tr(M B), from which callers set the coefficients.
+        drift: Its Sig alpha on the training rows.
+        log_evidence: Its change in log evidence: `evidence`, and the share of `quadratic`.
     """
 
     def __init__(
         self,
+        process: Process,
         pick: Callable[[Response], Floats],
-        train: Response,
-        solver: KernelSolver,
-        alpha: Floats,
+        evidence: float,
+        linear: float,
+        quadratic: float = 0.0,
+        coupling: Floats | float = 0.0,
     ) -> None:
-        self._pick, self._train, self._solver, self._alpha = pick, pick(train), solver, alpha
-        self._white = solver.whiten(self._train @ alpha)
-        self.fits = alpha.T @ self._train @ alpha
-        white = solver.whiten(solver.whiten(self._train).T)
-        self.trace, self._square = float(np.trace(white)), float(np.vdot(white, white))
+        train, self._solver, precision, self._alpha = process
+        self._pick, self._matrix, self._quadratic = pick, pick(train).copy(), quadratic
+        self._identity = np.eye(self._alpha.shape[1])
+        self._coupling = linear * self._identity + coupling
+        moved = self._matrix @ self._alpha
+        solved = self._solver.solve(moved)
+        self._drifting = linear * self._alpha + quadratic * solved  # Sig alpha is B times this
+        self.drift, self.log_evidence = self._matrix @ self._drifting, evidence
+        if quadratic:
+            weighted = precision @ self._matrix
+            square = len(self._identity) * np.vdot(weighted, weighted.T)
+            self.log_evidence -= quadratic * float(square / 4 - np.vdot(moved, solved) / 2)
 
-    def weighted(
-        self, linear: float, quadratic: float, coupling: Floats, evidence: float
-    ) -> "ExactTerm":
-        """Set the coefficients; `evidence` is the change in log evidence apart from `quadratic`."""
-        self._linear, self._quadratic, self._coupling = linear, quadratic, coupling
-        curvature = len(self.fits) * self._square / 4 - np.vdot(self._white, self._white) / 2
-        self.log_evidence = evidence - quadratic * float(curvature)
-        return self
+    def drift_at(self, r: Floats, cross: Response) -> Floats:
+        """r.Sig alpha at test rows."""
+        return r.T @ self.drift + self._pick(cross).T @ self._drifting
 
-    def at(self, r: Floats, cross: Response | None = None, own: Response | None = None) -> Changes:
-        """The changes at test rows; without responses, for an r within the training rows."""
+    def spread_at(
+        self, r: Floats, cross: Response | None = None, own: Response | None = None
+    ) -> Floats:
+        """r.(Sig + U) r at test rows; without responses, for an r within the training rows."""
         between = 0 * r if cross is None else self._pick(cross)
         among = 0 * r[0] if own is None else self._pick(own)
-        joint, identity = among.ndim == 2, np.eye(len(self.fits))
-        applied = self._train @ r + between
+        spread = across_outputs(sandwich(self._matrix, between, among, r), self._coupling)
+        if not self._quadratic:
+            return spread
+        joint, applied = among.ndim == 2, self._matrix @ r + between
         white, moved = self._solver.whiten(applied), self._alpha.T @ applied
-        spread = across_outputs(
-            sandwich(self._train, between, among, r), self._linear * identity + self._coupling
-        ) + self._quadratic * (
-            across_outputs(overlap(white, white, joint), identity)
-            - second_moment(np.ones(1), moved[None], joint)
-        )
-        return Changes(self._linear * moved.T + self._quadratic * white.T @ self._white, spread)
+        shared = across_outputs(overlap(white, white, joint), self._identity)
+        return spread + self._quadratic * (shared - second_moment(np.ones(1), moved[None], joint))
 
 
-def mean_shift(train: Response, solver: KernelSolver, alpha: Floats) -> ExactTerm:
+def mean_shift(process: Process) -> ExactTerm:
     """The 1/width shift of the kernel's mean."""
-    term = ExactTerm(attrgetter("nngp_shift"), train, solver, alpha)
-    return term.weighted(1.0, 0.0, 0 * term.fits, _tilt(term) / 2)
+    _, tilt = process.fits_and_tilt(process.train.nngp_shift)
+    return ExactTerm(process, attrgetter("nngp_shift"), tilt / 2, linear=1.0)
 
 
-def last_layer_means(train: Response, solver: KernelSolver, alpha: Floats) -> ExactTerm:
+def last_layer_means(process: Process) -> ExactTerm:
     """What `last_layer` leaves out by sampling only covariances, with B the mean of p p^T."""
-    term, width = ExactTerm(_last_mean, train, solver, alpha), train.layers[-1].width
-    evidence = term.trace * (len(term.fits) * term.trace / 4 - np.trace(term.fits) / 2)
-    return term.weighted(-term.trace / width, 1 / width, term.fits / width, evidence / width)
+    mean, width = _last_mean(process.train), process.train.layers[-1].width
+    (fits, _), trace = process.fits_and_tilt(mean), float(np.vdot(process.precision, mean))
+    evidence = trace * (len(fits) * trace / 4 - np.trace(fits) / 2) / width
+    return ExactTerm(process, _last_mean, evidence, -trace / width, 1 / width, fits / width)
 
 
-def without_scale(
-    train: Response, solver: KernelSolver, alpha: Floats, variance: float
-) -> ExactTerm:
+def without_scale(process: Process, variance: float) -> ExactTerm:
     """Minus the first-order effect of multiplying the kernel by a scale with this `variance`."""
-    term = ExactTerm(attrgetter("nngp"), train, solver, alpha)
-    tilt = _tilt(term)
-    return term.weighted(-variance * tilt / 2, variance, 0 * term.fits, -variance * tilt**2 / 8)
-
-
-def _tilt(term: ExactTerm) -> float:
-    """Twice the slope of the log likelihood along B."""
-    return float(np.trace(term.fits)) - len(term.fits) * term.trace
+    _, tilt = process.fits_and_tilt(process.train.nngp)
+    evidence = -variance * tilt**2 / 8
+    return ExactTerm(process, attrgetter("nngp"), evidence, -variance * tilt / 2, variance)
 
 
 def _last_mean(response: Response) -> Floats:

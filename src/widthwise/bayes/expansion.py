@@ -6,25 +6,29 @@ the rest is an average over sampled neurons (`inner_layer`, `last_layer`).
 """
 
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from widthwise.bayes import exact_terms
 from widthwise.bayes.allocation import Budget, Estimate, combined, refine
-from widthwise.bayes.exact_terms import Changes
+from widthwise.bayes.exact_terms import Process
 from widthwise.bayes.inner_layer import InnerSampler
 from widthwise.bayes.last_layer import LastSampler
 from widthwise.bayes.problem import Problem
-from widthwise.bayes.sampler import TILE, Rows, Setting
+from widthwise.bayes.sampler import TILE, LayerSampler, Rows, Setting
 from widthwise.core.arrays import Floats, bucket, pad_to
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.core.linalg import KernelSolver
+from widthwise.networks.activations import Activation
 from widthwise.prior.response import Response, diagonal_response, response
 
 _MEAN_BUDGET = Budget(usual=2.5e10, most=3e12, tolerable=0.01)
 _VARIANCE_BUDGET = Budget(usual=4e9, most=1e12, tolerable=0.02)
 _SMOOTH_CHUNKS, _SMOOTH_LAST_CHUNKS = 3, 24  # the last layer is the cheapest and the noisiest
+_BLOCK_FLOATS = 1.6e7
 _FLOAT32_CONDITION, _FLOAT32_RANGE = 1e6, 1e8
 
 
@@ -34,9 +38,6 @@ class Expansion:
     Args:
         scale_variance: The variance of an overall scale whose effect is to be left out.
         smooth: Fix the sample, so that the result is a smooth function of the problem.
-
-    Attributes:
-        block_rows: How many test rows to pass at once.
     """
 
     def __init__(
@@ -45,19 +46,17 @@ class Expansion:
         net, x = problem.net, problem.x
         self.net, self._problem = net, problem
         require_memory("The 1/width correction", len(x), lambda n: 12 * (net.depth + 1) * n**2)
-        self.block_rows = TILE * int(np.clip(4e6 / (net.depth + 1) / len(x) // TILE, 1, 16))
-        train = _checked(response(net, x, ntk=False))
-        self._solver = solver = KernelSolver(train.nngp, problem.noise)
-        self._setting = setting = _setting(problem, train, solver, smooth)
+        process = _process(problem)
+        train, self._solver = process.train, process.solver
+        self._setting = setting = _setting(net.phi, process, smooth)
         kinds = [InnerSampler] * (net.depth - 1) + [LastSampler]
         self._layers = [
             kind(setting, layer, (seed, index))
             for index, (kind, layer) in enumerate(zip(kinds, train.layers, strict=True))
         ]
-        arguments = train, solver, setting.alpha
-        self._terms = [exact_terms.mean_shift(*arguments), exact_terms.last_layer_means(*arguments)]
+        self._terms = [exact_terms.mean_shift(process), exact_terms.last_layer_means(process)]
         if scale_variance:
-            self._terms.append(exact_terms.without_scale(*arguments, scale_variance))
+            self._terms.append(exact_terms.without_scale(process, scale_variance))
         self._prepare_leave_one_out(train.nngp)
         self._drift_costs = np.array([layer.drift_cost for layer in self._layers])
         self._spread_costs = np.array([layer.spread_cost for layer in self._layers])
@@ -77,7 +76,9 @@ class Expansion:
         self._units = np.sqrt(np.maximum(np.diag(precision) * noise_free, 0.0))[:, None]
         self._r = precision / np.where(self._units > 0, self._units, np.inf).T
         self._probed = np.unique(np.linspace(0, rows - 1, TILE).round().astype(int))
-        self._exact = [term.at(self._r) for term in self._terms]
+        self._probed_r = self._r[:, self._probed]
+        self._exact_means = [self._r.T @ term.drift for term in self._terms]
+        self._exact_spreads = [term.spread_at(self._probed_r) for term in self._terms]
         self._spreads: list[list[Floats]] = [[] for _ in self._layers]
 
     def _drift_chunks(self, layer: int, count: int = 0) -> Floats:
@@ -90,24 +91,22 @@ class Expansion:
         sampler, spreads = self._layers[layer], self._spreads[layer]
         if count > len(spreads):
             sampler.extend(count)
-            spreads += sampler.spreads_at(
-                Rows(self._r[:, self._probed]), range(len(spreads), count)
-            )
+            spreads += sampler.spreads_at(Rows(self._probed_r), range(len(spreads), count))
         return np.array(spreads)
 
     def refine(self, effort: float) -> bool:
         """Sample more, and say whether the errors are small enough to accept."""
-        mean, spread = _total(self._exact[:2])  # the whole correction, with the scale's part
-        return refine(self._drift_chunks, mean, self._drift_costs, _MEAN_BUDGET, effort) and refine(
-            self._spread_chunks, spread[self._probed], self._spread_costs, _VARIANCE_BUDGET, effort
-        )
+        # Errors are judged against the whole correction, so the scale's part stays in.
+        mean, spread = sum(self._exact_means[:2]), sum(self._exact_spreads[:2])
+        if not refine(self._drift_chunks, mean, self._drift_costs, _MEAN_BUDGET, effort):
+            return False
+        return refine(self._spread_chunks, spread, self._spread_costs, _VARIANCE_BUDGET, effort)
 
     def _leave_one_out(self) -> tuple[Estimate, Estimate]:
-        mean, spread = _total(self._exact)
         layers = range(len(self._layers))
         return (
-            combined(mean, [self._drift_chunks(layer) for layer in layers]),
-            combined(spread[self._probed], [self._spread_chunks(layer) for layer in layers]),
+            combined(sum(self._exact_means), [self._drift_chunks(layer) for layer in layers]),
+            combined(sum(self._exact_spreads), [self._spread_chunks(layer) for layer in layers]),
         )
 
     def size(self) -> float:
@@ -131,35 +130,39 @@ class Expansion:
         spreading = len(units) * np.mean(np.sum(spread * units[self._probed] ** 2, axis=1))
         return float(np.vdot(pull, mean * units) - noise * spreading) / 2
 
+    def block_rows(self) -> int:
+        """How many test rows to pass to `at` at once, for its memory to stay bounded."""
+        rows, outputs = self._setting.alpha.shape
+        chunks = sum(len(layer.drifts) for layer in self._layers)
+        floats_a_row = 7 * (self.net.depth + 1) * rows + 4 * chunks * outputs
+        return TILE * int(np.clip(_BLOCK_FLOATS // floats_a_row // TILE, 1, 16))
+
     def at(self, x_test: Floats, covariance: bool) -> tuple[Estimate, Estimate, Floats | None]:
         """The changes in the mean and the variance and, if asked, in the joint covariance."""
-        net = self._problem.net
-        cross = _checked(response(net, self._problem.x, x_test, ntk=False))
+        cross = _checked(response(self.net, self._problem.x, x_test, ntk=False))
         r = -self._solver.solve(cross.nngp)
 
-        def parts(own: Response) -> tuple[Changes, list[Rows]]:
-            exact = _total([term.at(r, cross, own) for term in self._terms])
-            return exact, [Rows(r, *pair) for pair in zip(cross.layers, own.layers, strict=True)]
+        def sampled(own: Response) -> Iterator[tuple[LayerSampler, Rows, range]]:
+            for index, layer in enumerate(self._layers):
+                rows = Rows(r, cross.layers[index], own.layers[index])
+                yield layer, rows, range(len(self._spreads[index]))
 
-        samplers = [
-            (layer, range(len(s))) for layer, s in zip(self._layers, self._spreads, strict=True)
-        ]
-        exact, rows = parts(diagonal_response(net, x_test, ntk=False))
-        drifts, spreads = [], []
-        for (layer, indices), test in zip(samplers, rows, strict=True):
-            drifts.append(layer.drifts_at(test))
-            spreads.append(np.array(list(layer.spreads_at(test, indices))))
-        mean, variance = combined(exact.mean, drifts), combined(exact.spread, spreads)
+        own = diagonal_response(self.net, x_test, ntk=False)
+        mean = combined(
+            sum(term.drift_at(r, cross) for term in self._terms),
+            [layer.drifts_at(rows) for layer, rows, _ in sampled(own)],
+        )
+        variance = combined(
+            sum(term.spread_at(r, cross, own) for term in self._terms),
+            [np.array([*layer.spreads_at(rows, chunks)]) for layer, rows, chunks in sampled(own)],
+        )
         if not covariance:
             return mean, variance, None
-        (_, joint), rows = parts(response(net, x_test, ntk=False))
-        for (layer, indices), test in zip(samplers, rows, strict=True):
-            joint += sum(layer.spreads_at(test, indices)) / len(indices)
+        own = response(self.net, x_test, ntk=False)
+        joint: Any = sum(term.spread_at(r, cross, own) for term in self._terms)
+        for layer, rows, chunks in sampled(own):
+            joint += sum(layer.spreads_at(rows, chunks)) / len(chunks)
         return mean, variance, joint
-
-
-def _total(changes: list[Changes]) -> Changes:
-    return Changes(*(np.sum(parts, axis=0) for parts in zip(*changes, strict=True)))
 
 
 def _checked(result: Response) -> Response:
@@ -168,19 +171,22 @@ def _checked(result: Response) -> Response:
     return result
 
 
-def _setting(problem: Problem, train: Response, solver: KernelSolver, smooth: bool) -> Setting:
-    """Neurons are sampled in float32 wherever that loses nothing."""
-    probe_root = solver.unwhiten(np.eye(solver.rank)).T
-    precision, alpha = probe_root.T @ probe_root, solver.solve(problem.targets)
+def _process(problem: Problem) -> Process:
+    train = _checked(response(problem.net, problem.x, ntk=False))
+    solver = KernelSolver(train.nngp, problem.noise)
+    return Process(train, solver, solver.inverse(), solver.solve(problem.targets))
+
+
+def _setting(phi: Activation, process: Process, smooth: bool) -> Setting:
+    """Neurons are sampled in float32 if the kernel is well conditioned and no size is extreme."""
+    train, solver, precision, alpha = process
     total = np.trace(train.nngp)
-    sizes = np.array(
-        [total, total * np.vdot(alpha, alpha), *(a.variance.max() for a in train.layers)]
-    )
+    sizes = [total, *(layer.variance.max() for layer in train.layers)]
     single = (
         total * precision.max() < _FLOAT32_CONDITION
-        and (sizes < _FLOAT32_RANGE * np.array([1, 1e4] + [1] * len(train.layers))).all()
-        and (sizes > 1 / _FLOAT32_RANGE).all()
+        and total * np.vdot(alpha, alpha) < _FLOAT32_CONDITION**2
+        and all(1 / _FLOAT32_RANGE < size < _FLOAT32_RANGE for size in sizes)
     )
+    probe_root = solver.unwhiten(np.eye(solver.rank)).T.astype(np.float32 if single else float)
     size = bucket(len(alpha), smallest=64)
-    padded = pad_to(probe_root.astype(np.float32 if single else np.float64), size, size)
-    return Setting(problem.net.phi, alpha, precision, padded, smooth)
+    return Setting(phi, alpha, precision, pad_to(probe_root, size, size), smooth)

@@ -19,7 +19,7 @@ from jax import Array
 from widthwise.bayes.contractions import across_outputs, overlap, sandwich, second_moment
 from widthwise.bayes.neurons import CHUNK, PROBES
 from widthwise.bayes.sampler import TILE, Chunk, LayerSampler, Learned, Rows, Tile
-from widthwise.core.arrays import Floats
+from widthwise.core.arrays import Floats, blocks
 from widthwise.prior.response import LayerResponse
 
 
@@ -85,9 +85,10 @@ class InnerSampler(LayerSampler):
         alpha, precision, outputs = setting.alpha, setting.precision, setting.alpha.shape[1]
 
         def form(matrix: Floats) -> Floats:
-            """tr(matrix D) as a quadratic form in p."""
-            own = np.diag(2 * np.sum(layer.alpha * matrix, axis=1))
-            return setting.padded(layer.chi * matrix + own, size, size)
+            """tr(matrix D) as a quadratic form in p, folded into the upper triangle."""
+            cross = layer.chi * matrix
+            own = np.diag(cross) + 2 * np.sum(layer.alpha * matrix, axis=1)
+            return setting.padded(2 * np.triu(cross, 1) + np.diag(own), size, size)
 
         weighted_mean = precision @ layer.mean_phi
         self._training = Training(
@@ -99,7 +100,7 @@ class InnerSampler(LayerSampler):
             float(np.trace(weighted_mean)),
             float(np.vdot(weighted_mean, weighted_mean.T)),
         )
-        self.drift_cost = self._cost(CHUNK, 5.5, 300)
+        self.drift_cost = self._cost(CHUNK, 4.8, 300)
         self.spread_cost = self._cost(
             self._spread_neurons, 4.5 + 2 * outputs, TILE * (8 + 3 * outputs)
         )
@@ -133,13 +134,20 @@ class InnerSampler(LayerSampler):
         ]
 
 
+def _quadratic(upper: Array, p: Array) -> Array:
+    """p.upper p for each neuron, skipping most of the zeros below the diagonal."""
+    parts = [
+        jnp.sum(p[:, : band.stop] @ upper[: band.stop, band] * p[:, band], axis=1)
+        for band in blocks(len(upper), max(len(upper) // 4, 64))
+    ]
+    return sum(parts[1:], parts[0])
+
+
 @jax.jit
 def _learn(layer: Training, p: Array, probes: Array, importance: Array) -> Learned:
     """The evidence gains E[t^2 / 8 + outputs tr(M D M D) / 4 - sum_c alpha_c.D M D alpha_c / 2]."""
     outputs, k = len(layer.alpha), layer.control
-    raw_fit, raw_trace = (
-        jnp.sum(p @ form * p, axis=1) for form in (layer.fit_form, layer.trace_form)
-    )
+    raw_fit, raw_trace = (_quadratic(form, p) for form in (layer.fit_form, layer.trace_form))
     trace = raw_trace - layer.mean_trace
     t = raw_fit - layer.mean_fit - outputs * trace
     e = layer.block.probed(probes, p, p)

@@ -43,7 +43,7 @@ class LastSampler(LayerSampler):
     _drift_needs_training_rows = False
 
     def _prepare(self, layer: LayerResponse) -> None:
-        setting, self._mean = self._setting, layer.mean_phi
+        setting, self._mean = self._setting, layer.mean_phi.copy()
         alpha, outputs = setting.alpha.T, setting.alpha.shape[1]
         moved = alpha @ layer.mean_phi
         self._training = Training(

@@ -19,6 +19,7 @@ from widthwise.prior.response import LayerResponse
 
 TILE = 128
 _PILOTS = 2
+_SETTLED_STRETCH = 2.5  # a larger one means heavy tails, which one pilot has not seen well
 _CALL_COST = 4e7  # drawing a chunk and starting its programs, as floating-point operations
 
 
@@ -129,6 +130,8 @@ class LayerSampler(ABC):
         self._prepare(layer)
         for chunk in self._chunks(range(-_PILOTS, 0)):
             self._adapt(chunk, self._learn(self._training, chunk))
+            if self._stretch.max() < _SETTLED_STRETCH and not setting.smooth:
+                break
 
     def extend(self, count: int) -> None:
         """Sample until there are `count` chunks."""
