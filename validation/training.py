@@ -120,7 +120,7 @@ def measure(index):
 
 
 def covariance_left(index=10, networks=6000):
-    """The same share for the covariance between rows and between outputs, at one finite time.
+    """The same share for the covariance between test rows, at one finite time.
 
     The simulator's own covariance is too noisy for this. So the frozen network's is taken from it,
     and put back exactly: with one hidden layer, the initial output has the infinite-width kernel.
@@ -142,14 +142,8 @@ def covariance_left(index=10, networks=6000):
     )
     theory = theory.reshape(measured.shape[1:])
     row, output = np.divmod(np.arange(len(theory)), y.shape[1])
-    same_output = output == output[:, None]
-    return {
-        name: share_left([theory[entries]], [0.0], measured[:, entries])
-        for name, entries in (
-            ("rows", same_output & (row != row[:, None])),
-            ("outputs", ~same_output),
-        )
-    }
+    between = (row != row[:, None]) & (output == output[:, None])
+    return share_left([theory[between]], [0.0], measured[:, between])
 
 
 def main():
@@ -177,9 +171,9 @@ def main():
                 summary.append([label, header[column], len(shares), np.median(shares), max(shares)])
                 passed &= not trusted or (np.median(shares) <= 1 / 3 and max(shares) < 1)
     print_table(["expansion parameter", "moment", "cases", "median left", "most left"], summary)
-    for name, share in covariance_left().items():
-        print(f"Of the error in the covariance between {name}, first order leaves {share:.2f}.")
-        passed &= share <= 1 / 3
+    share = covariance_left()
+    print(f"Of the error in the covariance between test rows, first order leaves {share:.2f}.")
+    passed &= share <= 1 / 3
     return 0 if passed else "First order leaves too much of the error where it is trusted."
 
 

@@ -21,7 +21,9 @@ def plot_training_curve(curve: TrainingCurve, ax: Axes | None = None) -> Axes:
     def draw(loss: Loss | None, values: int, label: str, colour: str, style: str) -> None:
         if loss is not None:
             error, band = 2 * loss.total[shown] / values, 4 * loss.total_se[shown] / values
-            ax.plot(times, error, style, color=colour, label=label)
+            ax.plot(
+                times, error, style, color=colour, label=label, lw=2.5 if colour == FINITE else 1
+            )
             ax.fill_between(times, error - band, error + band, color=colour, alpha=0.2, lw=0)
 
     if curve.method != "infinite":

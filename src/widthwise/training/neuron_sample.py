@@ -24,9 +24,9 @@ _CELLS_A_PASS = 256
 _MARGIN = 0.85
 # Until when to insist on each of `Noise.unmet`'s three demands, in nominal core-seconds.
 _WORK = np.array([3.0, 20.0, 70.0])
-# Noise below this share of the standard deviation is worth less work. The first two demands are
-# then dropped after these many neurons for each mode that is learned.
-_NEGLIGIBLE, _NEURONS = 1e-3, np.array([200, 2000, np.inf])
+# Noise below this share of the output's root mean square is worth less work. The first two demands
+# are then dropped after these many neurons for each mode that is learned.
+_NEGLIGIBLE, _NEURONS = 5e-4, np.array([200, 2000, np.inf])
 
 
 class Corrections(NamedTuple):
@@ -103,11 +103,13 @@ class NeuronSample:
         tallies = [self._tally(layer, view) for layer, view in enumerate(views)]
         affordable = _WORK / expansion.batch_work
         worthwhile = _NEURONS * max(expansion.learned, 10) / expansion.setting.batch
+        spread = np.abs(exact.variance).mean() + 1e-300
+        negligible = _NEGLIGIBLE * np.sqrt(1 + np.mean(exact.mean**2) / spread)
         most = affordable[-1] if neurons is None else neurons / expansion.setting.batch
         with progress("Training sampled neurons", most) as advance:
             while True:
                 noise, spent = _noise(exact, _corrections(tallies)), sum(self.batches)
-                matters = (noise.of_spread > _NEGLIGIBLE) | (spent < worthwhile[:, None])
+                matters = (noise.of_spread > negligible) | (spent < worthwhile[:, None])
                 unmet = np.any(noise.unmet & matters & (spent < affordable[:, None]), axis=0)
                 hopeless = spent > affordable[0] and spent * noise.excess**2 > 2 * most
                 if spent >= most or (neurons is None and (hopeless or not unmet.any())):
