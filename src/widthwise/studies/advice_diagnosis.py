@@ -74,7 +74,7 @@ class Spectrum(NamedTuple):
 def criticality(net: Network, x: Floats) -> Criticality:
     variances = layer_kernels(net, x[:_ROWS_FOR_GAIN])[net.depth - 1].variance
     nodes, weights = normal_grid(512)  # an even number keeps the nodes off ReLU's corner
-    slopes = np.asarray(derivative(net.phi)(jnp.outer(np.sqrt(variances), nodes)))
+    slopes = np.asarray(derivative(net.phi)(jnp.asarray(np.outer(np.sqrt(variances), nodes))))
     gain = net.residual**2 + net.weight_variance * float(np.mean(slopes**2 @ weights))
     if not isinstance(net, MLP):
         return Criticality(True, None, gain)
