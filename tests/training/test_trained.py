@@ -30,6 +30,11 @@ def test_a_refusal_names_a_width_from_which_theory_holds():
     assert ww.trained(narrow, X, Y, method="first-order", samples=1).expansion_parameter > TRUSTED
 
 
+def test_networks_too_large_to_simulate_do_not_hide_why_theory_fails():
+    with pytest.raises(ww.OutOfRange, match=r"corner.*memory"):
+        ww.trained(NET.replace(activation="relu", width=10**7), X, Y)
+
+
 def test_a_drowned_correction_is_refused(monkeypatch):
     monkeypatch.setattr(neuron_sample, "_WORK", np.zeros(3))
     with pytest.raises(ww.OutOfRange, match="sampling noise"):

@@ -114,14 +114,17 @@ def _real_networks(
 
     # A divergent step is the better reason to refuse, so look for one first.
     frozen = FrozenFit(net, x, y, algorithm) if isinstance(algorithm, GradientDescent) else None
-    each = simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000) / 1000
-    if each * _FEWEST_NETWORKS > budget:
+    try:
+        each = simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000) / 1000
+        obstacle = f"pass the budget of {budget:g} core-seconds, at about {each:.2g} each"
+    except OutOfRange:
+        each, obstacle = math.nan, "not fit in memory"
+    if not each * _FEWEST_NETWORKS <= budget:
         cause, _, remedy = str(reason).partition(": ")
         if not remedy or 'method="auto"' in remedy:
             remedy = 'use method="infinite", or simulate.trained if you can wait.'
         raise OutOfRange(
-            f"{cause.rstrip('.')}, and {_FEWEST_NETWORKS} real networks would pass the budget of "
-            f"{budget:g} core-seconds, at about {each:.2g} each: {remedy}",
+            f"{cause.rstrip('.')}, and {_FEWEST_NETWORKS} real networks would {obstacle}: {remedy}",
             reason.width,
         )
     # Past an ample number, more networks are only worth a small share of the budget.
