@@ -26,7 +26,7 @@ def test_a_refusal_names_a_width_from_which_theory_holds():
     with pytest.raises(ww.OutOfRange, match=r"expansion parameter.*real networks.*width") as caught:
         ww.trained(narrow, X, Y, budget=0)
     fit = ww.trained(NET.replace(width=caught.value.width), X, Y, method="first-order", samples=1)
-    assert TRUSTED / 4 < fit.expansion_parameter <= TRUSTED
+    assert TRUSTED / 8 < fit.expansion_parameter <= TRUSTED
     assert ww.trained(narrow, X, Y, method="first-order", samples=1).expansion_parameter > TRUSTED
 
 

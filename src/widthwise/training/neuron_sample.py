@@ -121,6 +121,11 @@ class NeuronSample:
                 tallies[layer].add(_stacked(self._read(layer, views[layer], self._draw(layer))))
                 advance(1)
 
+    def lasting_excess(self, noise: Noise) -> float:
+        """What would be left of `noise.excess` after a moderate amount of work."""
+        work = sum(self.batches) * self.expansion.batch_work
+        return noise.excess * float(np.sqrt(work / max(_WORK[1], work)))
+
     def corrections(self, views: list[View]) -> Corrections:
         """The corrections at the rows that `views` are from."""
         return _corrections([self._tally(layer, view) for layer, view in enumerate(views)])

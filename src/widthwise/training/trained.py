@@ -16,7 +16,7 @@ from widthwise.training.expansion import Expansion
 from widthwise.training.flow_ensemble import FlowEnsemble
 from widthwise.training.frozen import FrozenFit
 from widthwise.training.neuron_sample import NeuronSample
-from widthwise.training.trust import METHODS, require_resolved, require_trusted
+from widthwise.training.trust import METHODS, TRUSTED, refuse_as_noisy, require_trusted
 
 _FEWEST_NETWORKS, _AMPLE_NETWORKS, _MOST_NETWORKS = 100, 1000, 8000
 
@@ -87,16 +87,17 @@ def _first_order(
         tensors = TensorEnsemble(net, x, y, algorithm, seed)
         if safe:
             require_trusted(net, tensors.expansion_parameter)
-            require_resolved(net, 0.0 if tensors.resolved else 4.0)
+            if not tensors.resolved:
+                refuse_as_noisy(net, 4.0)
         return tensors
     rows = merge_repeats(x, y.reshape(len(y), -1))
     with np.errstate(all="ignore"):  # an overflow shows in the expansion parameter
         sample = NeuronSample(Expansion(net, rows, np.array([algorithm.time]), seed))
-        if safe or not math.isfinite(sample.parameter):
-            require_trusted(net, sample.parameter)
+        if sample.parameter == math.inf or (safe and sample.parameter > TRUSTED):
+            require_trusted(net, sample.parameter, sample.lasting_excess(sample.grow(1)))
         fit = FlowEnsemble(x, y, sample, samples, safe=safe)
-    if safe:
-        require_resolved(net, fit.noise.excess)
+    if safe and fit.noise.excess > 1:
+        refuse_as_noisy(net, sample.lasting_excess(fit.noise))
     return fit
 
 

@@ -1,6 +1,7 @@
 """When the default trusts the 1/width formula for training, and what it advises when it cannot."""
 
 import math
+from typing import NoReturn
 
 from widthwise.core.errors import OutOfRange
 from widthwise.networks.mlp import Network
@@ -11,8 +12,11 @@ TRUSTED = 0.15
 _OTHER_REMEDIES = 'a shorter training time, simulate.trained or method="infinite"'
 
 
-def require_trusted(net: Network, expansion_parameter: float) -> None:
-    """Refuse where the terms beyond first order are not small."""
+def require_trusted(net: Network, expansion_parameter: float, noise_excess: float = 0.0) -> None:
+    """Refuse where the terms beyond first order are not small.
+
+    The advised width also cures a sampling error of `noise_excess` times what is acceptable.
+    """
     if not math.isfinite(expansion_parameter):
         raise OutOfRange("The 1/width correction overflows: rescale the inputs or the targets.")
     if expansion_parameter > TRUSTED:
@@ -20,17 +24,16 @@ def require_trusted(net: Network, expansion_parameter: float) -> None:
             net,
             f"The expansion parameter is {expansion_parameter:.2g}, past the {TRUSTED} up to which "
             "the 1/width formula holds",
-            expansion_parameter / TRUSTED,
+            max(expansion_parameter / TRUSTED, noise_excess),
         )
 
 
-def require_resolved(net: Network, excess: float) -> None:
-    """Refuse a correction whose sampling error is `excess` times what is acceptable."""
-    if not excess <= 1:
-        _refuse(net, "The 1/width correction is drowned in its sampling noise", excess)
+def refuse_as_noisy(net: Network, excess: float) -> NoReturn:
+    """Refuse a correction whose sampling error stays at `excess` times what is acceptable."""
+    _refuse(net, "The 1/width correction is drowned in its sampling noise", max(excess, 1))
 
 
-def _refuse(net: Network, cause: str, excess: float) -> None:
+def _refuse(net: Network, cause: str, excess: float) -> NoReturn:
     """Both the expansion parameter and the noise fall as 1 / width; both are estimates."""
     assert net.widths is not None
     harmonic_width = net.depth / sum(1 / width for width in net.widths)
