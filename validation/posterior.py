@@ -116,7 +116,7 @@ def order_of_convergence(activation):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--cases", type=int, default=50, help="how many to compare")
+    parser.add_argument("--cases", type=int, default=60, help="how many to compare")
     parser.add_argument("--plot", help="where to save the picture")
     options = parser.parse_args()
     outcomes, drawn = [], 0
