@@ -96,24 +96,26 @@ def test_dask_gives_the_local_numbers_even_if_a_worker_is_killed(tmp_path, reque
     command += ["--host=127.0.0.1", "--nthreads=1", "--no-nanny", "--no-dashboard"]
     command += ["--dashboard-address=127.0.0.1:0", f"--local-directory={tmp_path}"]
     cache = {"JAX_COMPILATION_CACHE_DIR": str(request.config.rootpath / ".jax_cache")}
-    workers = [subprocess.Popen(command, env=os.environ | cache) for _ in range(2)]
+    workers = [subprocess.Popen([*command, f"--name={n}"], env=os.environ | cache) for n in (0, 1)]
     for worker in workers:
         request.addfinalizer(lambda worker=worker: (worker.kill(), worker.wait()))
     cluster.wait_for_workers(2, timeout=120)
 
-    def kill_one_midway():
-        while cluster.scheduler.n_tasks < 24:
-            time.sleep(0.01)
-        time.sleep(0.2)
-        busy.extend(len(worker.processing) for worker in cluster.scheduler.workers.values())
-        workers[0].kill()
+    def kill_a_busy_worker():
+        while not killed and not finished.wait(0.005):
+            states = list(cluster.scheduler.workers.values())
+            if busy := [state.name for state in states if len(state.processing) > 1]:
+                killed.append(workers[int(busy[0])])
+                killed[0].kill()
 
-    busy, jobs = [], [functools.partial(simulate.trained, networks=800)]
+    killed, finished = [], threading.Event()
+    request.addfinalizer(finished.set)
+    jobs = [functools.partial(simulate.trained, networks=800)]
     jobs.append(functools.partial(simulate.posterior, noise=0.1, draws=250))
-    threading.Thread(target=kill_one_midway, daemon=True).start()
+    threading.Thread(target=kill_a_busy_worker, daemon=True).start()
     with dask_executor(cluster.scheduler_address) as executor:
         remote = [numbers(job(NET, X, Y, executor=executor)) for job in jobs]
-    assert len(busy) == 2 and min(busy) > 0 and len(cluster.scheduler.workers) == 1
+    assert len(killed) == 1 and len(cluster.scheduler.workers) == 1
     assert np.array_equal(remote, [numbers(job(NET, X, Y)) for job in jobs])
 
 

@@ -123,7 +123,7 @@ def _candidates(
         if anchor is None or finite.width == measured:
             found[finite.width] = evidence = _measured(finite, x, y, noise, seed, limit)
             exact = finite.is_deep_linear and y.shape[1] == 1
-            small = evidence.expansion_parameter <= _LINEAR_REGIME
+            small = evidence.trusted and evidence.expansion_parameter <= _LINEAR_REGIME
             if small and not exact and isinstance(finite.width, int):
                 anchor = finite
         else:
