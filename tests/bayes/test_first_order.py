@@ -59,12 +59,13 @@ def test_approaches_the_large_depth_limit():
     gaps = []
     for depth in (2, 16):
         net = ww.ShapedMLP(depth, 20 * depth, psi=-1.0, eta=0.3)
-        sampled, closed = (
-            ww.posterior(net, X, Y, noise=0.1, method=method).predict(X_TEST).terms["first order"]
-            for method in ("first-order", "large-depth")
-        )
+        fits = [
+            ww.posterior(net, X, Y, noise=0.1, method=m) for m in ("first-order", "large-depth")
+        ]
+        sampled, closed = (fit.predict(X_TEST).terms["first order"] for fit in fits)
         gaps.append(rms(sampled - closed) / rms(closed))
     assert gaps[1] < 0.1 < gaps[0]
+    assert fits[0].expansion_parameter == pytest.approx(fits[1].expansion_parameter, rel=0.1)
 
 
 def test_repeated_relu_rows_act_as_one_with_less_noise():

@@ -58,6 +58,19 @@ def test_a_refusal_names_a_width_that_works(options):
     assert posterior_of(NARROW, width=refusal.value.width, **options).method == "resummed"
 
 
+def test_the_size_that_a_memory_refusal_names_fits(monkeypatch):
+    monkeypatch.setattr("widthwise.core.limits.memory_limit", lambda: 8 * 36 * 100**2)
+    with pytest.raises(ww.OutOfRange, match=r'"infinite".*at most 100 rows'):
+        ww.posterior(NET, X_TEST, X_TEST[:, 0], noise=1.0, budget=0)
+    assert ww.posterior(NET, X_TEST[:100], X_TEST[:100, 0], noise=1.0).method == "resummed"
+
+
+def test_a_residual_refusal_does_not_advise_the_method_that_failed():
+    with pytest.raises(ww.OutOfRange, match="residual") as refusal:
+        ww.posterior(ww.MLP(2, 10**5, residual=0.5), X, Y, noise=0.1)
+    assert "auto" not in str(refusal.value)
+
+
 def test_a_row_that_blows_up_is_not_handed_over():
     with pytest.raises(ww.OutOfRange, match="blows up"):
         ww.posterior(ww.ShapedMLP(8, 16, psi=1.0), 5 * X, Y, noise=0.1)

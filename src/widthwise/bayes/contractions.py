@@ -5,6 +5,19 @@ Each gives variances, as (rows, outputs), or if `joint` covariances, as (rows, o
 
 from typing import Any
 
+import numpy as np
+
+from widthwise.core.arrays import Floats
+
+
+def leave_one_out_units(precision: Floats, noise: float) -> Floats:
+    """What to divide row a of M by, to measure changes in that row's noise-free deviations.
+
+    Left out, the row has r = M e_a / M_aa and the noise-free variance 1 / M_aa - noise.
+    """
+    diagonal = np.diag(precision)
+    return np.sqrt(np.maximum(diagonal * (1 - noise * diagonal), 0.0))
+
 
 def sandwich(train: Any, cross: Any, own: Any, r: Any) -> Any:
     """r.S r, for S in blocks over (training, test) rows, and r given on the training rows.

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from widthwise.bayes.contractions import across_outputs
-from widthwise.bayes.expansion import Expansion
+from widthwise.bayes.expansion import Expansion, require_room
 from widthwise.bayes.infinite import InfiniteWidth
 from widthwise.bayes.problem import Posterior, Problem
 from widthwise.bayes.scale_mixture import ScaleMixture, modes_of
@@ -13,6 +13,7 @@ from widthwise.core.arrays import Floats
 from widthwise.core.linalg import spectrum
 from widthwise.core.results import Moments
 from widthwise.prior.kernels import kernel_diagonals
+from widthwise.prior.response import require_plain_layers
 
 THRESHOLD = 0.25  # the largest expansion parameter that "resummed" answers for
 _DAMPING = 1.25  # the data push back on a large correction; this much, against real networks
@@ -84,6 +85,8 @@ class Remainder:
     def __init__(self, problem: Problem, seed: int, *, smooth: bool = False) -> None:
         net, self.problem = problem.net, problem
         self.widths = widths = net.widths or ()
+        require_plain_layers(net)
+        require_room(net, len(problem.x))
         self.modes = modes_of(problem)
         self.log_scale = self.modes.scale_posterior(widths, problem.noise).mean_log_scale
         scaled = net.replace(output_scale=net.output_scale * math.exp(self.log_scale / 2))
@@ -112,9 +115,9 @@ class Resummed(_Corrected):
             return slope * np.tanh(log_scales - remainder.log_scale)
 
         scales = remainder.modes.scale_posterior(remainder.widths, problem.noise, tilt)
-        super().__init__(
-            problem, ScaleMixture(problem, remainder.modes, scales), expansion, damping
-        )
+        base = ScaleMixture(problem, remainder.modes, scales)
+        super().__init__(problem, base, expansion, damping)
+        self.scale_shift = base.scale_shift
 
     def _variance_factor(self, relative_change: Floats) -> tuple[Floats, Floats | float]:
         """exp(change) to second order, and always positive, but only linear in a large change."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from widthwise.bayes import exact_terms
 from widthwise.bayes.allocation import Budget, Estimate, combined, refine
+from widthwise.bayes.contractions import leave_one_out_units
 from widthwise.bayes.exact_terms import Process
 from widthwise.bayes.inner_layer import InnerSampler
 from widthwise.bayes.last_layer import LastSampler
@@ -23,6 +24,7 @@ from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.core.linalg import KernelSolver
 from widthwise.networks.activations import Activation
+from widthwise.networks.mlp import Network
 from widthwise.prior.response import Response, diagonal_response, response
 
 _MEAN_BUDGET = Budget(usual=2.5e10, most=3e12, tolerable=0.01)
@@ -30,6 +32,12 @@ _VARIANCE_BUDGET = Budget(usual=4e9, most=1e12, tolerable=0.02)
 _SMOOTH_CHUNKS, _SMOOTH_LAST_CHUNKS = 3, 24  # the last layer is the cheapest and the noisiest
 _BLOCK_FLOATS = 1.6e7
 _FLOAT32_CONDITION, _FLOAT32_RANGE = 1e6, 1e8
+
+
+def require_room(net: Network, rows: int) -> None:
+    """Refuse, before any work, a correction that cannot fit in memory."""
+    job = 'The 1/width correction, unlike the far smaller method="infinite",'
+    require_memory(job, rows, lambda rows: 12 * (net.depth + 1) * rows**2)
 
 
 class Expansion:
@@ -45,7 +53,7 @@ class Expansion:
     ) -> None:
         net, x = problem.net, problem.x
         self.net, self._problem = net, problem
-        require_memory("The 1/width correction", len(x), lambda n: 12 * (net.depth + 1) * n**2)
+        require_room(net, len(x))
         process = _process(problem)
         train, self._solver = process.train, process.solver
         self._setting = setting = _setting(net.phi, process, smooth)
@@ -57,7 +65,7 @@ class Expansion:
         self._terms = [exact_terms.mean_shift(process), exact_terms.last_layer_means(process)]
         if scale_variance:
             self._terms.append(exact_terms.without_scale(process, scale_variance))
-        self._prepare_leave_one_out(train.nngp)
+        self._prepare_leave_one_out()
         self._drift_costs = np.array([layer.drift_cost for layer in self._layers])
         self._spread_costs = np.array([layer.spread_cost for layer in self._layers])
         count = _SMOOTH_CHUNKS if smooth else _VARIANCE_BUDGET.first_count(self._spread_costs)
@@ -66,14 +74,10 @@ class Expansion:
         if smooth:
             self._layers[-1].extend(_SMOOTH_LAST_CHUNKS)
 
-    def _prepare_leave_one_out(self, kernel: Floats) -> None:
-        """The training rows judge the correction: row a, left out, has r = M e_a / M_aa.
-
-        We scale r to measure changes against that row's noise-free variance, 1 / M_aa - noise.
-        """
-        precision, rows = self._setting.precision, len(kernel)
-        noise_free = np.sum(precision * kernel, axis=1) if self._problem.noise else 1.0
-        self._units = np.sqrt(np.maximum(np.diag(precision) * noise_free, 0.0))[:, None]
+    def _prepare_leave_one_out(self) -> None:
+        """The training rows, each left out in turn, judge the correction."""
+        precision, rows = self._setting.precision, len(self._problem.x)
+        self._units = leave_one_out_units(precision, self._problem.noise)[:, None]
         self._r = precision / np.where(self._units > 0, self._units, np.inf).T
         self._probed = np.unique(np.linspace(0, rows - 1, TILE).round().astype(int))
         self._probed_r = self._r[:, self._probed]

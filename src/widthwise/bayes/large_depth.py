@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from widthwise.bayes.contractions import leave_one_out_units
 from widthwise.bayes.large_depth_evidence import FeatureProcess, evidence_terms
 from widthwise.bayes.large_depth_wick import Contractions
 from widthwise.bayes.problem import Posterior, Problem
@@ -32,7 +33,7 @@ class LargeDepth(Posterior):
     Attributes:
         evidence_terms: The parts of the first-order change in `log_evidence`.
         expansion_parameter: How far the correction moves the leave-one-out predictions: the RMS
-            of the mean's change in standard deviations and of the variance's relative change.
+            of the mean's change in noise-free deviations and of the variance's relative change.
     """
 
     method = "large-depth"
@@ -69,15 +70,13 @@ class LargeDepth(Posterior):
         return feature_map(self._net, as_inputs(x_test, "x_test", self._features), "x_test")
 
     def _leave_one_out_change(self) -> float:
-        """Row a of M, over M_aa, is the probe r of that row when it is left out."""
         precision = self._process.precision
-        rows = np.flatnonzero(np.diag(precision) > 0)  # a zero row without noise says nothing
+        units = leave_one_out_units(precision, self._problem.noise)
+        rows = np.flatnonzero(units)  # a zero row says nothing
         if len(rows) == 0:
             return 0.0
         rows = rows[:: -(-len(rows) // _LEFT_OUT_ROWS)]
-        probes = self._contractions.combinations(
-            precision[rows] / np.sqrt(precision[rows, rows, None])
-        )
+        probes = self._contractions.combinations(precision[rows] / units[rows, None])
         mean, variance = self._contractions.mean(probes), self._contractions.variance(probes)
         return float(np.sqrt(np.mean(mean**2 + variance**2)))
 

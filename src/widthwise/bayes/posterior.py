@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 
 METHODS = ("auto", "resummed", "first-order", "large-depth", "infinite")
 _DRAWS = (1000, 400)
+_RESIDUAL = (
+    "The 1/width formulas need independent layers, which residual connections are not: "
+    'use ww.simulate.posterior, or method="infinite".'
+)
 _WIDEST = 1e9  # no wider network is worth suggesting
 
 
@@ -74,9 +78,9 @@ def posterior(
         try:
             return _simulated(problem, seed, budget, refusal)
         except OutOfRange as error:
-            excuse = f" Real networks are no way out here. {error}"
+            excuse = f" Real networks did not help. {error}"
     if not isinstance(refusal, _TooNarrow):
-        raise OutOfRange(f"{refusal}{excuse}")
+        raise OutOfRange(f"{_RESIDUAL if net.residual and net.depth > 1 else refusal}{excuse}")
     width = _sufficient_width(problem, seed, refusal.size)
     wider = f"a width of {width:,} or more, " if width else ""
     raise OutOfRange(

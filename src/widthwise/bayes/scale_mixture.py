@@ -90,7 +90,11 @@ class ScaleMixture(Posterior):
     """The average, over the posterior of s, of the Gaussian process with kernel s K.
 
     With k a test row's kernel in the eigenbasis, that process has the mean k.(s y / v) and the
-    variance s K_tt - k.(s^2 k / v), where v = s values + noise.
+    variance s K_tt - k.(s^2 k / v), where v = s values + noise. Nothing is expanded, so the
+    expansion parameter is 0.
+
+    Attributes:
+        scale_shift: The posterior mean of log s.
     """
 
     method = "resummed"
@@ -99,7 +103,7 @@ class ScaleMixture(Posterior):
         super().__init__(problem)
         self._block_rows = min(self._block_rows, max(2**24 // self._rows, 1))
         self.log_evidence = scales.log_evidence
-        self.expansion_parameter = abs(scales.mean_log_scale)
+        self.scale_shift = scales.mean_log_scale
         self._modes = modes
         log_scales, log_weights = scales.log_scales, scales.log_weights
         weights = np.exp(log_weights)
