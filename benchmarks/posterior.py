@@ -82,13 +82,15 @@ def main():
     print_table(header, [[f"{rows:,}", *on_one_core(rows)] for rows in (300, 1000)])
     print(
         "At 300 rows on all cores, beside `simulate.posterior`. Its time to the same error is "
-        "scaled up from a short run, as one over the square of the error, less the warm-up.\n"
+        "scaled up from a short run, as one over the square of the error, less the warm-up; "
+        "if that run has not mixed, its own time is a lower bound.\n"
     )
     _, warm, error, _ = theory(len(X))
     spent, reached, needed = simulator(error)
+    ratio = f"{'over ' * isinstance(reached, str)}{needed / warm:.0f}x"
     print_table(
         ["theory (s)", "its error", "short run (s)", "its error", "to the same error (s)", "ratio"],
-        [[warm, error, spent, reached, needed, f"{needed / warm:.0f}x"]],
+        [[warm, error, spent, reached, needed, ratio]],
     )
 
 
