@@ -127,3 +127,11 @@ def test_an_unreachable_scheduler_is_a_clear_error(monkeypatch):
         address = f"tcp://127.0.0.1:{listener.getsockname()[1]}"
     with pytest.raises(ww.InvalidInput, match="No Dask scheduler answers"), dask_executor(address):
         pass
+
+
+def test_tasks_that_fill_the_memory_run_one_at_a_time():
+    def thread(_):
+        time.sleep(0.01)
+        return threading.get_ident()
+
+    assert len(set(run_tasks(thread, range(8), None, "", floats=1e15))) == 1

@@ -53,6 +53,9 @@ def test_networks_that_are_not_kept_give_the_same_numbers(monkeypatch):
     assert len(pickle.dumps(many)) < 1.01 * len(pickle.dumps(few)) < len(pickle.dumps(kept)) / 5
     restored = pickle.loads(pickle.dumps(few)).predict(X_TEST)
     assert np.array_equal(restored.variance, kept.predict(X_TEST).variance)
+    few.predict(X_TEST).variance[:] = 0
+    monkeypatch.setattr(ensemble, "run_tasks", None)  # the same question trains nothing again
+    assert np.array_equal(few.predict(X_TEST).variance, restored.variance)
 
 
 def test_a_row_does_not_depend_on_the_others():

@@ -115,6 +115,13 @@ def test_chains_that_do_not_mix_are_an_error(monkeypatch):
         simulate.posterior(NET, X, Y, noise=0.1, draws=250)
 
 
+def test_the_evidence_keeps_to_the_budget(monkeypatch):
+    monkeypatch.setattr(sampled, "_EVIDENCE_BUDGETS", 1e-4)
+    fit = simulate.posterior(NET, X, Y, noise=0.1, budget=10)
+    with pytest.raises(ww.OutOfRange, match=r"evidence.*budget"):
+        _ = fit.log_evidence
+
+
 def test_diagnostics_on_a_known_autoregression():
     series = np.random.default_rng(0).normal(size=(4, 1024, 200))
     for index in range(1, 1024):

@@ -35,10 +35,13 @@ def test_the_family_that_made_the_data_wins():
 
 def test_interpolated_widths_have_the_evidence_that_is_measured():
     wide = [c for c in on_curved_data().ranking if c.net.width == 256 and c.activation == "erf"]
+    changes = []
     for candidate in wide:
         measured = log_evidence(candidate.net, X, CURVED, noise=candidate.noise)
         assert candidate.log_evidence == pytest.approx(measured.value, abs=0.05)
-    assert len(wide) == 2
+        limit = log_evidence(candidate.net.replace(width=None), X, CURVED, noise=candidate.noise)
+        changes.append(abs(measured.value - limit.value))
+    assert max(changes) > 0.05 and len(wide) == 2
 
 
 def test_units_copies_and_executors_change_nothing():

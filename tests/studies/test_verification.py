@@ -29,3 +29,8 @@ def test_real_networks_never_stand_in_for_theory():
 def test_bad_input(width, options):
     with pytest.raises(ww.InvalidInput):
         verify(ww.MLP(1, width), *plain.data_of(LINEAR), **options)
+
+
+def test_a_job_of_hours_is_refused_at_once():
+    with pytest.raises(ww.OutOfRange, match="number of samples"):
+        verify(ww.MLP(3, 2048), *plain.table(300))

@@ -15,6 +15,7 @@ import psutil
 from threadpoolctl import ThreadpoolController
 
 from widthwise.core.errors import InvalidInput
+from widthwise.core.limits import memory_limit
 from widthwise.core.progress import progress
 
 _Task = TypeVar("_Task")
@@ -32,17 +33,20 @@ def run_tasks(
     tasks: Sequence[_Task],
     executor: Executor | None,
     description: str,
+    floats: float = 1.0,
 ) -> Iterator[_Result]:
     """Yield `function(task)` in the order of `tasks`, under a progress bar.
 
-    Without an executor the tasks share this machine's cores. Only a few are in flight at a time,
-    so memory does not grow with their number, and an error or Ctrl-C cancels the rest.
+    Without an executor the tasks share this machine's cores, as far as its memory holds `floats`
+    numbers for each. Only a few are in flight at a time, so memory does not grow with their
+    number, and an error or Ctrl-C cancels the rest.
     """
     with ExitStack() as stack:
         advance = stack.enter_context(progress(description, len(tasks)))
         in_flight = _REMOTE_TASKS_IN_FLIGHT
         if executor is None:
             threads = 1 if hasattr(_local_worker, "abandoned") else _cores()
+            threads = max(min(threads, int(memory_limit() / 8 / floats)), 1)
             executor, in_flight = stack.enter_context(_local_pool(threads)), 2 * threads
         futures = (executor.submit(functools.partial(_run, function, task)) for task in tasks)
         pending = deque(itertools.islice(futures, in_flight))

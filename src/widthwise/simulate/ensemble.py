@@ -20,10 +20,11 @@ from numpy.typing import ArrayLike
 from widthwise.core.arrays import Floats, bucket, in_float64, pad_to
 from widthwise.core.checks import as_count, as_inputs, as_number, as_targets
 from widthwise.core.executors import as_executor, if_open, run_tasks
-from widthwise.core.results import Fit, Moments
+from widthwise.core.results import Moments
 from widthwise.networks.activations import Activation, has_corner
 from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFlow, as_algorithm
 from widthwise.networks.mlp import Network
+from widthwise.simulate.fit import SimulatedFit
 from widthwise.simulate.layers import (
     Layers,
     Scales,
@@ -149,7 +150,7 @@ class _Plan:
         return tuple(result[: self._pairs_from(batch)] for result in results)
 
 
-class SimulatedEnsemble(Fit):
+class SimulatedEnsemble(SimulatedFit):
     """Real trained networks.
 
     Fitting trains as many as 64 MB holds. Any others are trained afresh by each `predict`, so
@@ -158,8 +159,6 @@ class SimulatedEnsemble(Fit):
     Attributes:
         networks: How many there are.
     """
-
-    method = "simulated"
 
     def __init__(
         self,
@@ -180,7 +179,9 @@ class SimulatedEnsemble(Fit):
         room = max(int(_KEPT_BYTES / (8 * plan.batch_pairs * parameters)), 1)
         spent, batches = 0.0, range(min(room, self._batches))
         train = functools.partial(plan.train, budget=_SLOWEST_BATCH * budget / self._batches)
-        for layers, work in run_tasks(train, batches, executor, "Training networks"):
+        for layers, work in run_tasks(
+            train, batches, executor, "Training networks", plan.trainer.floats
+        ):
             self._kept.append(layers)
             spent += work
             require_budget(
@@ -195,7 +196,7 @@ class SimulatedEnsemble(Fit):
         shape = (self.networks, len(x_test), *self._output_shape)
         return Outputs(final.reshape(shape), np.stack([initial, -initial], 1).reshape(shape))
 
-    def _moments(self, x_test: Floats, covariance: bool) -> Moments:
+    def _simulate(self, x_test: Floats, covariance: bool) -> Moments:
         sums = PairMoments(covariance)
         with np.errstate(over="ignore", invalid="ignore"):  # `predict` reports an overflow
             for final, _, control in self._evaluated(x_test, self._control):
@@ -205,15 +206,15 @@ class SimulatedEnsemble(Fit):
     def _evaluated(self, x_test: Floats, control: Control | None) -> Iterator[tuple[Floats, ...]]:
         gain = np.zeros((len(x_test), 0)) if control is None else control(x_test)
         evaluate = functools.partial(self._plan.evaluate, x_test, gain)
-        yield from run_tasks(evaluate, list(enumerate(self._kept)), None, "Predicting")
+        floats = self._plan.trainer.floats + gain.size + 256 * len(x_test) * self._outputs
+        yield from run_tasks(evaluate, list(enumerate(self._kept)), None, "Predicting", floats)
         if others := [(batch, None) for batch in range(len(self._kept), self._batches)]:
-            yield from run_tasks(evaluate, others, if_open(self._executor), "Training networks")
+            yield from run_tasks(
+                evaluate, others, if_open(self._executor), "Training networks", floats
+            )
 
     def _summary(self) -> dict[str, str]:
         return super()._summary() | {"networks": str(self.networks)}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_executor": None}
 
 
 def _planned(

@@ -16,6 +16,7 @@ from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import run_tasks
 from widthwise.simulate.hamiltonian import from_prior, walk
 from widthwise.simulate.target import Target
+from widthwise.simulate.work import require_budget
 
 _PILOT_POWERS = np.linspace(0, 1, 17) ** 5
 _PILOT_MOVES = 16
@@ -26,7 +27,7 @@ _MOST_POWERS = 4096
 
 
 def log_evidence(
-    target: Target, moves: int, seed: int, executor: Executor | None
+    target: Target, moves: int, seed: int, executor: Executor | None, budget: float
 ) -> tuple[float, float]:
     """The log evidence and its standard error, from `moves` moves, or more if they are cheap."""
     pilot = functools.partial(_pilot, target)
@@ -34,11 +35,17 @@ def log_evidence(
     moves *= int(np.clip(_CHEAP_WORK / (moves * work), 1, 4))
     # With this many powers the log weights have a variance of about a half, or less.
     count = math.ceil(max(moves / _RUNS, 4 * length[-1] ** 2))
+    count = int(min(count, max(budget / _RUNS / work, length[-1] ** 2, 8)))
+    spent = 0.0
     while count <= max(_MOST_POWERS, moves):
+        spent += _RUNS * count * work
+        require_budget("Annealing real networks for their evidence", spent, budget)
         powers = np.interp(np.linspace(0, length[-1], count + 1), length, _PILOT_POWERS)
         anneal = functools.partial(_anneal, target, powers, np.interp(powers, _PILOT_POWERS, steps))
         streams = [(seed, 2, count, run) for run in range(_RUNS)]
-        log_weights = np.array(list(run_tasks(anneal, streams, executor, "Annealing")))
+        log_weights = np.array(
+            list(run_tasks(anneal, streams, executor, "Annealing", target.floats))
+        )
         weights = np.exp(log_weights - log_weights.max())
         if weights.sum() ** 2 >= _FEWEST_EFFECTIVE_RUNS * np.sum(weights**2):
             # A few runs can miss the heavy tail, which the spread of their logs still shows.

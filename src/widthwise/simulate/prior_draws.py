@@ -83,7 +83,13 @@ def prior(
     require_memory("Drawing networks", networks, lambda n: 2 * n * kept + 8 * drawn, "networks")
     size = int(min(max(_BATCH_NUMBERS / (drawn + kept), 1), _LARGEST_BATCH))
     draw = functools.partial(_draw, net, x / math.sqrt(features), seen, ntk, seed, size)
-    batches = run_tasks(draw, blocks(networks, size), as_executor(executor), "Drawing networks")
+    batches = run_tasks(
+        draw,
+        blocks(networks, size),
+        as_executor(executor),
+        "Drawing networks",
+        8 * size * (drawn + kept),
+    )
     arrays = [np.concatenate(parts)[:networks] for parts in zip(*batches, strict=True)]
     if not all(np.isfinite(array).all() for array in arrays):
         raise OutOfRange("A network overflows on these inputs: rescale them or the variances.")

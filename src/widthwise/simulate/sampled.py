@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +13,13 @@ from widthwise.core.checks import as_count, as_inputs, as_number, as_targets
 from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import as_executor, if_open, run_tasks
 from widthwise.core.progress import progress
-from widthwise.core.results import Fit, Moments
+from widthwise.core.results import Moments
 from widthwise.networks.activations import has_corner
 from widthwise.networks.mlp import Network
 from widthwise.simulate.chains import WARM_UP, Record, Sampler
 from widthwise.simulate.diagnostics import BATCHES, mixing, standard_error
 from widthwise.simulate.evidence import log_evidence
+from widthwise.simulate.fit import SimulatedFit
 from widthwise.simulate.hamiltonian import MOST_STEPS, Chain, from_prior
 from widthwise.simulate.pair_moments import with_variance
 from widthwise.simulate.target import Target
@@ -29,6 +29,7 @@ from widthwise.simulate.work import require_budget
 _KEPT_BYTES = 280e6
 _CHECKED_DRAWS = 256
 _ROUNDS = 8
+_EVIDENCE_BUDGETS = 2
 _PROBES = 8
 _LARGEST_RHAT = 1.05
 _LEAST_EFFECTIVE_DRAWS = 100
@@ -58,6 +59,7 @@ def posterior(
             slowly make up to nine moves a draw.
         executor: Where to run the chains; by default on this machine's cores.
         budget: Refuse once the counted work, in the units of `posterior_work`, would pass this.
+            The evidence, if it is asked for, may spend twice as much.
 
     Raises:
         OutOfRange: The chains have not mixed.
@@ -86,7 +88,7 @@ def posterior_work(
     return target.work(moves, moves * min(kicks, MOST_STEPS))
 
 
-class SimulatedPosterior(Fit):
+class SimulatedPosterior(SimulatedFit):
     """Draws of a real network from its posterior.
 
     At most 280 MB of draws are kept. Any others are made by each `predict`, so memory stays
@@ -97,8 +99,6 @@ class SimulatedPosterior(Fit):
         rhat, effective_draws: The largest split R-hat and the least effective sample size of the
             likelihood, and of the prediction at points between training rows.
     """
-
-    method = "simulated"
 
     def __init__(
         self,
@@ -144,7 +144,8 @@ class SimulatedPosterior(Fit):
 
     @functools.cached_property
     def _evidence(self) -> tuple[float, float]:
-        return log_evidence(self._sampler.target, self.draws, self._seed, if_open(self._executor))
+        target, budget = self._sampler.target, _EVIDENCE_BUDGETS * self._budget
+        return log_evidence(target, self.draws, self._seed, if_open(self._executor), budget)
 
     def _sample(self, states: list[Chain]) -> list[Chain]:
         """Warm up, then draw all that can be kept, and at least enough to judge the mixing."""
@@ -175,7 +176,11 @@ class SimulatedPosterior(Fit):
 
     def _each_chain(self, function: Callable, arguments: list, states: list[Chain]) -> list:
         task = functools.partial(function, *arguments)
-        return list(run_tasks(task, states, self._executor, "Sampling networks"))
+        return list(
+            run_tasks(
+                task, states, self._executor, "Sampling networks", self._sampler.target.floats
+            )
+        )
 
     def _covariance_floats(self, rows: int) -> float:
         return (12 + len(self._records)) * (rows * self._outputs) ** 2 + 32 * rows**2
@@ -195,12 +200,13 @@ class SimulatedPosterior(Fit):
         work = self._sampler.target.work(moves + ahead, kicks)
         require_budget("Sampling real networks", work, self._budget)
 
-    def _moments(self, x_test: Floats, covariance: bool) -> Moments:
+    def _simulate(self, x_test: Floats, covariance: bool) -> Moments:
         all_kept = len(self._records[0].kept) * self._sampler.target.block == self._each
         average = functools.partial(self._sampler.average, x_test, covariance, self._each)
         executor = None if all_kept else if_open(self._executor)
         *parts, joints = zip(
-            *run_tasks(average, self._records, executor, "Predicting"), strict=True
+            *run_tasks(average, self._records, executor, "Predicting", self._sampler.target.floats),
+            strict=True,
         )
         means, scatters, variances = map(np.array, parts)
         mean = means.mean(axis=(0, 1))
@@ -218,6 +224,3 @@ class SimulatedPosterior(Fit):
             "effective_draws": f"{self.effective_draws:.0f}",
             "rhat": f"{self.rhat:.3f}",
         }
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_executor": None}

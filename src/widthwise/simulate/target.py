@@ -30,6 +30,7 @@ class Target:
 
     Attributes:
         constant: What the log evidence has beyond `log_likelihood`.
+        floats: The memory that a chain needs.
         size: The length of a position.
         block: How many moves, or draws, one compiled call takes.
         fast: Whether float32 is enough for the forces. Acceptance is always decided in float64.
@@ -43,6 +44,7 @@ class Target:
         count, outputs = distinct.y.shape
         require_memory("Sampling real networks", count, self._floats)
         rows = bucket(count, 4)
+        self.floats = self._floats(rows)
         bias = np.full(count, math.sqrt(net.bias_variance))
         first = pad_to(np.c_[math.sqrt(net.weight_variance) * distinct.x, bias], rows)
         basis = np.linalg.qr(first.T)[0] if first.shape[1] > rows else np.eye(first.shape[1])

@@ -56,6 +56,7 @@ class Trainer:
         rows, self.outputs = bucket(len(distinct.x), 4), distinct.y.shape[1]
         self.features = min(x.shape[1], rows)
         require_memory("Training a real network", len(distinct.x), self._floats)
+        self.floats = self._floats(rows)
         self.inputs = inputs = pad_to(distinct.x, rows)
         self.basis = None
         if x.shape[1] > rows:

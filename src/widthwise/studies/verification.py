@@ -1,6 +1,7 @@
 """Infinite width, finite-width theory and real networks, side by side."""
 
 import functools
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -22,6 +23,7 @@ from widthwise.simulate.layers import finite_widths
 from widthwise.training.trained import trained
 
 WORK = 20.0  # nominal core-seconds of real networks, by default
+_LONGEST_WORK = 240.0  # where the default stops: two minutes on two cores
 FEWEST_SAMPLES = 256
 _MOST_SAMPLES = 16_000
 # A root mean square of this many standard errors is more than chance gives even to a single row.
@@ -136,7 +138,8 @@ def verify(
 
     Args:
         method: The finite-width theory. It never hands over to real networks here.
-        samples: How many real networks, or draws. By default about 20 core-seconds of them.
+        samples: How many real networks, or draws. By default about 20 core-seconds of them,
+            and a job that would pass a few minutes is refused.
         executor: Where the real networks run.
     """
     finite_widths(net)
@@ -147,7 +150,14 @@ def verify(
         )
     if method == "infinite":
         raise InvalidInput("Infinite width is always shown: choose a finite-width method.")
+    budget = math.inf
     if samples is None:
+        budget = _LONGEST_WORK
+        if (work := FEWEST_SAMPLES * _sample_work(net, x, y, noise, algorithm)) > budget / 2:
+            raise OutOfRange(
+                f"Even {FEWEST_SAMPLES} real networks would take about {work:,.0f} core-seconds: "
+                "use fewer rows or a smaller network, or give the number of samples to wait for."
+            )
         affordable = affordable_samples(net, x, y, noise=noise, algorithm=algorithm)
         samples = min(max(affordable, FEWEST_SAMPLES), _MOST_SAMPLES)
     samples, seconds = as_count(samples, "samples"), {}
@@ -171,7 +181,7 @@ def verify(
         finite = timed("finite", theory, method=method, budget=0)
     except OutOfRange as error:
         refusal = str(error)
-    truth = timed("real", real, executor=executor)
+    truth = timed("real", real, executor=executor, budget=budget)
     return Verification(infinite, finite, truth, samples, seconds, refusal)
 
 
@@ -179,11 +189,15 @@ def affordable_samples(
     net: Network, x: ArrayLike, y: ArrayLike, *, noise: float | None, algorithm: Algorithm | None
 ) -> int:
     """How many real networks or draws the default work buys, in multiples of 128."""
+    return int(WORK / _sample_work(net, x, y, noise, algorithm)) // 128 * 128
+
+
+def _sample_work(
+    net: Network, x: ArrayLike, y: ArrayLike, noise: float | None, algorithm: Algorithm | None
+) -> float:
     if noise is None:
-        work = simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000)
-    else:
-        work = simulate.posterior_work(net, x, y, noise=noise, draws=1000)
-    return int(1000 * WORK / work) // 128 * 128
+        return simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000) / 1000
+    return simulate.posterior_work(net, x, y, noise=noise, draws=1000) / 1000
 
 
 def _size(values: Floats) -> float:
