@@ -30,6 +30,8 @@ LARGE = [
     ({"depth": 2, "width": 64, "activation": "erf"}, 200, 1),
 ]
 CASES = 5 * SMALL + 2 * LARGE
+# Width and time on a smooth target with few features and no noise, where slow modes speed up.
+SMOOTH = [(256, 1.0), (256, 3.0), (256, 6.0), (256, 12.0), (512, 5.0)]
 DATA = ("diabetes", "wine", "breast_cancer", "digits")
 TEST_ROWS = 24
 CACHE = Path(tempfile.gettempdir()) / "widthwise-validation"
@@ -48,6 +50,11 @@ class Case(NamedTuple):
 def draw_case(index):
     """No result of theory selects a case. Its time is `span` over the largest eigenvalue."""
     random = np.random.default_rng([2, index])
+    if index >= len(CASES):
+        (width, time), x = SMOOTH[index - len(CASES)], random.normal(size=(100 + TEST_ROWS, 4))
+        net, x, x_test = ww.MLP(2, width, bias_variance=0.1), x[:100], x[100:]
+        span = round(time * np.linalg.eigvalsh(ww.kernels(net, x).ntk)[-1])
+        return Case(net, x, np.sin(2 * x[:, :1]), ww.GradientFlow(time), x_test, "sine", span)
     shape, rows, outputs = CASES[index]
     name = str(random.choice(DATA if rows < 100 else ["diabetes", "breast_cancer"]))
     x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
@@ -81,7 +88,7 @@ def moments(fit, case):
 def real_moments(case, control):
     net, x, y, algorithm, *_ = case
     each = ww.simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000) / 1000
-    networks = int(min((6 if len(x) < 100 else 20) / each, 4000))
+    networks = int(min((20 if len(x) >= 100 and case.data != "sine" else 6) / each, 4000))
     key = hashlib.sha256(repr((case, networks)).encode()).hexdigest()[:16]
     if not (path := CACHE / f"training-{key}.npz").exists():
         fit = ww.simulate.trained(
@@ -148,9 +155,9 @@ def covariance_left(index=10, networks=6000):
 
 def main():
     rows = []
-    for index in range(len(CASES)):
+    for index in range(len(CASES) + len(SMOOTH)):
         rows.append(measure(index))
-        print(f"{index + 1} of {len(CASES)}: {rows[-1]}", file=sys.stderr, flush=True)
+        print(f"Case {index + 1}: {rows[-1]}", file=sys.stderr, flush=True)
     rows.sort(key=lambda row: row[-3])
     print("## Gradient flow against real networks\n")
     print(

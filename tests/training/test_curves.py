@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import widthwise as ww
+from widthwise.training import curves
 
 NET = ww.MLP(2, 96, "erf", weight_variance=1.5, bias_variance=0.1)
 X = np.random.default_rng(0).normal(size=(14, 4))[[0, *range(14)]]
@@ -37,15 +38,22 @@ def test_one_pass_agrees_with_a_fit_at_each_time(curve, index):
         for ours, theirs in zip((each.infinite_train, each.infinite_test), infinite, strict=True):
             assert ours.bias[index] == pytest.approx(theirs.bias, abs=1e-7)
             assert ours.variance[index] == pytest.approx(theirs.variance, abs=1e-7)
-    finite = losses(TIMES[index], method="first-order", samples=8000)
-    for ours, theirs in zip((curve.train, curve.test), finite, strict=True):
-        error = 3 * ours.total_se[index] + 2 * theirs.total_se + 1e-5
+    finite = losses(TIMES[index], method="first-order", samples=24_000)
+    for ours, theirs, before in zip((curve.train, curve.test), finite, infinite, strict=True):
+        error = abs(theirs.total - before.total) / 2 + 1e-5
         assert abs(ours.total[index] - theirs.total) < error
 
 
 def test_the_correction_stands_out_of_its_noise(curve):
     correction = curve.train.total - curve.infinite_train.total
     assert np.all(np.abs(correction[1:-1]) > 3 * curve.train.total_se[1:-1])
+
+
+def test_a_drowned_correction_is_refused(monkeypatch):
+    monkeypatch.setattr(curves._TableSums, "noise", lambda self: (0.5, 0.02))
+    monkeypatch.setattr(curves, "_MOST_WORK", 0)
+    with pytest.raises(ww.OutOfRange, match="sampling noise"):
+        ww.training_curve(NET, *TRAIN, TIMES)
 
 
 def test_a_narrow_network_is_refused():

@@ -1,9 +1,11 @@
+import jax
 import numpy as np
 import pytest
 
 import widthwise as ww
 from tests.cases import each_case, network_of
 from widthwise.training import neuron_sample
+from widthwise.training.tensor_ensemble import TensorEnsemble
 from widthwise.training.trust import TRUSTED
 
 NET = ww.MLP(2, 256, "erf", weight_variance=1.5, bias_variance=0.1)
@@ -23,7 +25,7 @@ def test_relu_goes_to_real_networks(case):
 
 def test_a_refusal_names_a_width_from_which_theory_holds():
     narrow = NET.replace(width=8)
-    with pytest.raises(ww.OutOfRange, match=r"expansion parameter.*real networks.*width") as caught:
+    with pytest.raises(ww.OutOfRange, match=r"expansion parameter.*width") as caught:
         ww.trained(narrow, X, Y, budget=0)
     fit = ww.trained(NET.replace(width=caught.value.width), X, Y, method="first-order", samples=1)
     assert TRUSTED / 8 < fit.expansion_parameter <= TRUSTED
@@ -60,7 +62,7 @@ def test_a_noisy_correction_is_scaled_down_rather_than_do_harm():
     [
         (NET.replace(activation="relu"), None, "corner"),
         (NET.replace(residual=0.5), None, "residual"),
-        (NET, ww.GradientDescent(0.01, 5), "end of training"),
+        (NET, ww.GradientDescent(0.05, 5), "small steps"),
     ],
 )
 def test_what_has_no_formula_is_refused_with_its_cause(net, algorithm, cause):
@@ -77,7 +79,46 @@ def test_a_divergent_step_is_not_handed_to_real_networks():
 def test_direct_optimisation_takes_the_tensors():
     fit = ww.trained(NET, X[:3], Y[:3], algorithm=ww.DirectOptimization())
     assert fit.method == "first-order"
-    assert fit.predict(X[3:4]).terms["dNTK"] != 0
+    oracle = TensorEnsemble(NET, X[:3], Y[:3], ww.DirectOptimization())
+    np.testing.assert_array_equal(fit.predict(X[3:4]).mean, oracle.predict(X[3:4]).mean)
+
+
+def test_small_steps_of_descent_follow_the_flow():
+    """Against the tensors, which know the step, at the largest rate that counts as small."""
+    x, y, x_test = X[:4], 2 * Y[:4], X[6:]
+    rate = 0.249 / np.linalg.eigvalsh(ww.kernels(NET, x).ntk)[-1]
+    exact = TensorEnsemble(NET, x, y, ww.GradientDescent(rate), points=1024).predict(x_test)
+    flow = TensorEnsemble(NET, x, y, ww.GradientFlow(), points=1024).predict(x_test)
+    correction = exact.mean - exact.terms["infinite width"]
+    assert np.linalg.norm(flow.mean - exact.mean) < 0.1 * np.linalg.norm(correction)
+
+    steps = ww.GradientDescent(rate, 7)
+    ours, frozen, flowing = (
+        ww.trained(NET, x, y, algorithm=algorithm, method=method, samples=1).predict(x_test)
+        for algorithm, method in (
+            (steps, "first-order"),
+            (steps, "infinite"),
+            (ww.GradientFlow(7 * rate), "first-order"),
+        )
+    )
+    np.testing.assert_allclose(ours.terms["infinite width"], frozen.mean)
+    correction = flowing.mean - flowing.terms["infinite width"]
+    assert np.linalg.norm(ours.mean - frozen.mean - correction) < 0.2 * np.linalg.norm(correction)
+
+
+def test_a_slow_mode_that_training_speeds_up_is_not_trusted():
+    """Jitter + move is 0.12 here, yet first order is twice as far off as infinite width."""
+    x = np.random.default_rng(0).normal(size=(160, 4))
+    net, algorithm = ww.MLP(2, 384, bias_variance=0.1), ww.GradientFlow(10.0)
+    with pytest.raises(ww.OutOfRange, match="expansion parameter") as caught:
+        ww.trained(net, x, np.sin(2 * x[:, 0]), algorithm=algorithm, budget=0)
+    assert caught.value.width >= 2048
+
+
+def test_real_networks_report_why_theory_failed_and_need_no_kernel():
+    options = {"algorithm": ww.GradientFlow(1.0), "budget": 0.5}
+    assert ww.trained(ww.MLP(1, 2), X, Y, **options).expansion_parameter > TRUSTED
+    assert ww.trained(ww.MLP(1, 2, jax.nn.elu), X, Y, **options).method == "simulated"
 
 
 def test_overflowing_targets_are_refused():

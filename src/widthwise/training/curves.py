@@ -20,7 +20,7 @@ from widthwise.training.frozen import flow_gain
 from widthwise.training.loss import Loss, require_outputs
 from widthwise.training.modes import Modes
 from widthwise.training.neuron_draws import Batch
-from widthwise.training.trust import METHODS, require_trusted
+from widthwise.training.trust import METHODS, refuse_as_noisy, require_trusted
 
 _FEWEST_GROUPS = 128
 _MOST_WORK = 20.0  # nominal core-seconds
@@ -34,7 +34,7 @@ class TrainingCurve(NamedTuple):
         train, test: At the network's width; `test` is None without test rows.
         infinite_train, infinite_test: At infinite width.
         train_values, test_values: How many squared errors those losses sum: rows times outputs.
-        expansion_parameter: At the last time, where it is largest.
+        expansion_parameter: The largest over the times.
     """
 
     times: Floats
@@ -127,21 +127,24 @@ def _finite_losses(
     # Reading a row at one time costs about as much as training on one at a node.
     reading = len(setting.clock.read) * sum(len(x) for x, _ in tables) / len(expansion.x)
     rounds = _MOST_WORK / (depth * expansion.batch_work * (1 + reading / len(setting.clock.gains)))
-    figures = np.zeros((depth, 2))
+    figures = np.zeros((depth, 2 + len(setting.clock.read)))
     with progress("Training sampled neurons", rounds) as advance:
         for number in itertools.count():
             for index, layer in enumerate(expansion.layers):
-                batch, *found = layer.draw(number)
+                batch, found = layer.draw(number)
                 figures[index] += found
                 for table in sums:
                     table.add(index, batch, number)
-            parameter = expansion.parameter(*figures.T / (number + 1))
+            parameter = expansion.parameter(figures / (number + 1))
             if safe or not np.isfinite(parameter):
                 require_trusted(expansion.net, parameter)
             advance(1)
-            enough = (number + 1) * setting.groups >= _FEWEST_GROUPS and sums[-1].is_resolved()
+            of_correction, of_loss = sums[-1].noise()
+            enough = (number + 1) * setting.groups >= _FEWEST_GROUPS and not of_correction > 0.1
             if enough or number + 1 >= max(rounds, 2):
                 break
+    if safe and of_correction > 1 / 3 and of_loss > 0.01:
+        refuse_as_noisy(expansion.net, of_loss / 0.01, parameter)
     return [table.infinite for table in sums], [table.finite() for table in sums], parameter
 
 
@@ -175,11 +178,12 @@ class _TableSums:
             np.sqrt(sum(tally.noise[:, 0] for tally in self._totals)),
         )
 
-    def is_resolved(self) -> bool:
-        """Whether the error is a tenth of the correction, both as shares of the loss."""
+    def noise(self) -> tuple[float, float]:
+        """The standard error as a share of the correction and of the loss, over all times."""
         finite, scale = self.finite(), self.infinite.total + 1e-6 * self.infinite.total.max()
         correction = (finite.total - self.infinite.total) / scale
-        return not np.linalg.norm(finite.total_se / scale) > np.linalg.norm(correction) / 10
+        error = np.linalg.norm(finite.total_se / scale)
+        return float(error / np.linalg.norm(correction)), float(error / np.sqrt(len(scale)))
 
 
 def _loss(errors: Floats, variances: Floats, total_se: Floats) -> Loss:

@@ -16,14 +16,19 @@ from typing import NamedTuple
 import numpy as np
 
 from widthwise.core.arrays import Floats
+from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.core.repeats import DistinctRows
+from widthwise.networks.algorithms import GradientDescent
 from widthwise.networks.mlp import Network
 from widthwise.prior.response import diagonal_response, response
-from widthwise.training.modes import Modes, decay_span, make_clock
+from widthwise.training.frozen import descent_gain, flow_gain, require_stable
+from widthwise.training.modes import Clock, Modes, decay_span, make_clock
 from widthwise.training.neuron_draws import Batch, Field, LayerDraws, Setting, View
 from widthwise.training.projectors import require_smooth
 
+# Up to this rate times the largest eigenvalue, descent has flow's correction to about a tenth.
+_SMALL_STEP = 0.25
 # Past this spread of decay rates, or outside these scales, float32 would add to the noise.
 _FLOAT32_SPAN, _FLOAT32_SCALE = 1e6, 1e5
 
@@ -52,6 +57,12 @@ class Estimates(NamedTuple):
     control: Floats
 
 
+def require_room(net: Network, rows: int) -> None:
+    """Refuse at once a table whose correction does not fit in memory."""
+    job = 'The 1/width correction, which method="infinite" leaves out,'
+    require_memory(job, rows, lambda size: (20 * net.depth + 22) * size**2)
+
+
 class Expansion:
     """The expansion for given training rows and times.
 
@@ -61,15 +72,22 @@ class Expansion:
     """
 
     def __init__(
-        self, net: Network, rows: DistinctRows, times: Floats, seed: int, nodes: int | None = None
+        self,
+        net: Network,
+        rows: DistinctRows,
+        times: Floats,
+        seed: int,
+        descent: GradientDescent | None = None,
     ) -> None:
+        """With `descent`, infinite width takes its exact steps, and flow gives the correction."""
         require_smooth(net.phi)
         size, outputs = rows.y.shape
-        require_memory("The 1/width correction", size, lambda n: (20 * net.depth + 22) * n**2)
+        require_room(net, size)
         self.net, self.x = net, rows.x
         prior = response(net, rows.x)
         self.modes = modes = Modes(rows, prior.nngp, prior.ntk)
-        self.clock = clock = make_clock(modes, times, nodes)
+        clock = make_clock(modes, times)
+        self.clock = clock = _with_steps(clock, modes, descent) if descent else clock
         self._nngp_shift = modes.project(prior.nngp_shift)
         self._ntk_shift = modes.project(prior.ntk_shift)
         initial = np.diag(prior.nngp)
@@ -90,7 +108,16 @@ class Expansion:
         self._initial = Field(prior.nngp)
         late = clock.feedback.shape[1]
         sizes = batch, groups, batch * (6 if late == 1 else 12)
-        self.setting = Setting(net.phi, rows.counts, modes, clock, self._initial, dtype, *sizes)
+        self.setting = Setting(
+            net.phi,
+            rows.counts,
+            modes,
+            clock,
+            self._initial,
+            _hurry_weights(modes, times),
+            dtype,
+            *sizes,
+        )
         self.layers = [
             LayerDraws(self.setting, layer, index == net.depth - 1, (seed, index))
             for index, layer in enumerate(prior.layers)
@@ -100,17 +127,18 @@ class Expansion:
         per_cell = (2 * size * products / 80e9 + passes * 0.5e-9) * (1 if single else 2)
         self.batch_work = 3e-3 + batch * outputs * size * per_cell
 
-    def parameter(self, jitters: Floats, moves: Floats) -> float:
+    def parameter(self, figures: Floats) -> float:
         """The expansion parameter, from each layer's mean figures of `LayerDraws.draw`.
 
-        It is jitter + move: the NTK's squared relative noise where training feels it, and the
-        squared relative travel of the preactivations. Early on, the initial variance's relative
-        shift can be the larger.
+        It is the largest of three. Jitter + move: the NTK's squared relative noise where training
+        feels it, and the squared relative travel of the preactivations. Hurry: the share by which
+        first order shortens the parameters' path, as the NTK grows where the residual is. And the
+        relative shift of the initial variance.
         """
+        jitter, move, *hurry = [1 / layer.width for layer in self.layers] @ figures
         energy = self.modes.energies @ self.clock.gains[-1]
-        widths = np.array([layer.width for layer in self.layers])
-        total = float(np.sum((jitters / (energy or 1.0) + moves) / widths))
-        return max(total, self._initial_shift) if np.isfinite(total) else np.inf
+        sizes = np.array([jitter / (energy or 1.0) + move, *hurry, self._initial_shift])
+        return float(sizes.max()) if np.isfinite(sizes).all() else np.inf
 
     def at(self, x_test: Floats, joint: bool = False) -> tuple[Exact, list[View]]:
         """The exact terms at these rows and each layer's view; with `joint`, between the rows."""
@@ -139,6 +167,31 @@ class Expansion:
             for draws, across, among in zip(self.layers, cross.layers, own.layers, strict=True)
         ]
         return Exact(*map(np.array, zip(*moments, strict=True))), views
+
+
+def _with_steps(clock: Clock, modes: Modes, descent: GradientDescent) -> Clock:
+    largest = modes.rates.max(initial=0.0)
+    require_stable(descent.rate, largest)
+    if descent.rate * largest > _SMALL_STEP:
+        raise OutOfRange(
+            "First order follows gradient descent only in small steps, or on a few rows to the end "
+            f"of training: use a rate under {_SMALL_STEP / largest:.3g}, "
+            "or GradientFlow(time=rate * steps)."
+        )
+    if descent.steps is None:
+        return clock
+    return clock._replace(read_gains=descent_gain(modes.rates, descent.rate, descent.steps)[None])
+
+
+def _hurry_weights(modes: Modes, times: Floats) -> Floats:
+    """(times, modes): each mode's weight in the relative change of the squared path length.
+
+    A mode that is still decaying saturates, which first order cannot follow: against real networks
+    its hurry does about three times the harm of a converged mode's.
+    """
+    lengths = flow_gain(modes.rates, times[:, None]) ** 2 @ (modes.rates * modes.energies)
+    harm = 1 / 3 + np.exp(-modes.rates * times[:, None] / 4)
+    return harm * modes.rates / np.where(lengths > 0, lengths, np.inf)[:, None]
 
 
 def estimates(

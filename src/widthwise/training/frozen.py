@@ -25,6 +25,10 @@ from widthwise.networks.mlp import Network
 from widthwise.prior.kernels import kernel_diagonals, kernels
 
 
+class Diverges(OutOfRange):
+    """Gradient descent with too long a step: no other method would do better."""
+
+
 def flow_gain(eigenvalues: ArrayLike, time: ArrayLike) -> Floats:
     """(1 - exp(-eigenvalue time)) / eigenvalue; 0 outside the NTK's span, where nothing moves."""
     moving = np.asarray(eigenvalues) > 0
@@ -44,7 +48,7 @@ def descent_gain(eigenvalues: Floats, rate: float, steps: int) -> Floats:
 def require_stable(rate: float, largest_eigenvalue: float) -> None:
     """Refuse a step of gradient descent that would diverge."""
     if rate * largest_eigenvalue >= 2:
-        raise OutOfRange(
+        raise Diverges(
             f"Gradient descent diverges at rate {rate:g}: the largest stable rate is just under "
             f"{2 / largest_eigenvalue:.6g}, which is 2 over the NTK's largest eigenvalue."
         )

@@ -76,17 +76,16 @@ def decay_span(modes: Modes, time: float) -> float:
     return float(modes.rates.max(initial=0.0) * min(time, modes.settling_time))
 
 
-def make_clock(modes: Modes, times: Floats, nodes: int | None = None) -> Clock:
+def make_clock(modes: Modes, times: Floats) -> Clock:
     """Radau nodes up to the last of `times`, spread along the path that the parameters travel.
 
     The residual's integral is exact at the nodes, so only the path's bends need resolving, and few
-    nodes do: by default, enough for about 1% of the correction.
+    nodes give the correction to a few percent.
     """
     converged = times.min() >= modes.settling_time
     times = np.minimum(times, modes.settling_time)
     span = decay_span(modes, times.max())
-    if nodes is None:
-        nodes = 3 + round(np.log10(1 + span) * (0.75 if converged else 1.0)) + 3 * (len(times) > 1)
+    nodes = 3 + round(np.log10(1 + span) * (0.75 if converged else 1.0)) + 3 * (len(times) > 1)
     fine, progress = _progress(modes, times.max(), span)
 
     roots = np.sort(legendre.legroots([0] * (nodes - 1) + [-1, 1]))

@@ -55,6 +55,7 @@ class Setting(NamedTuple):
     modes: Modes
     clock: Clock
     initial: Field
+    hurry_weights: Floats
     dtype: type
     batch: int
     groups: int
@@ -139,9 +140,9 @@ class LayerDraws:
         self._mean_square: Array = _mean_square(setting.phi, layer.variance).astype(setting.dtype)
         self._variance = layer.variance
 
-    def draw(self, number: int) -> tuple[Batch, float, float]:
-        """A batch, and its screened neurons' mean `jitter` (not yet relative) and `move`."""
-        phi, counts, modes, clock, _, dtype, size, groups, drawn = self.setting
+    def draw(self, number: int) -> tuple[Batch, Floats]:
+        """A batch, and for `Expansion.parameter` its jitter, its move and each time's hurry."""
+        phi, counts, modes, clock, _, _, dtype, size, groups, drawn = self.setting
         random = np.random.default_rng((*self._seed, number))
 
         def normal(*shape: int) -> Array:
@@ -179,7 +180,9 @@ class LayerDraws:
         )
         whites = (white_z[kept], white_p[:, kept], initial.copy(), initial - twin)
         batch = Batch(record, *whites, normal(size, 1), normal(outputs, size, 1))
-        return batch, float(jitter.mean()), float(np.average(moved, weights=counts))
+        change = record.sums.first.bend * sum(record.feedback[-1], np.zeros(1))
+        hurry = -np.sum(change.mean(axis=2).sum(axis=1) * self.setting.hurry_weights, axis=1)
+        return batch, np.array([jitter.mean(), np.average(moved, weights=counts), *hurry])
 
     def view(self, cross: LayerResponse, own: LayerResponse, ntk: Floats, initial: Floats) -> View:
         """The view from rows with the responses `cross` to the training rows and `own` among them.

@@ -23,7 +23,7 @@ _KEPT_BYTES = 6e8
 _CELLS_A_PASS = 256
 _MARGIN = 0.85
 # Until when to insist on each of `Noise.unmet`'s three demands, in nominal core-seconds.
-_WORK = np.array([3.0, 20.0, 70.0])
+_WORK = np.array([1.5, 20.0, 60.0])
 # Noise below this share of the output's root mean square is worth less work. The first two demands
 # are then dropped after these many neurons for each mode that is learned.
 _NEGLIGIBLE, _NEURONS = 5e-4, np.array([200, 2000, np.inf])
@@ -76,7 +76,7 @@ class NeuronSample:
         depth = len(expansion.layers)
         self._kept: dict[tuple[int, int], Batch] = {}
         self._bytes = 0
-        self._figures: list[list[list[float]]] = [[] for _ in range(depth)]
+        self._figures: list[list[Floats]] = [[] for _ in range(depth)]
         self._slopes = np.zeros((depth, 3))
         affordable = int(_WORK[0] / expansion.batch_work)
         pilot = min(_PILOT_GROUPS // expansion.setting.groups, max(affordable, 4))
@@ -92,7 +92,7 @@ class NeuronSample:
     @property
     def parameter(self) -> float:
         """The expansion parameter."""
-        return self.expansion.parameter(*np.transpose([np.mean(f, axis=0) for f in self._figures]))
+        return self.expansion.parameter(np.array([np.mean(f, axis=0) for f in self._figures]))
 
     def grow(self, neurons: int | None) -> Noise:
         """Draw up to `neurons` in all or, if None, until the noise at probe rows is small."""
@@ -141,7 +141,7 @@ class NeuronSample:
 
     def _draw(self, layer: int) -> tuple[Batch, int]:
         number = self.batches[layer]
-        batch, *figures = self.expansion.layers[layer].draw(number)
+        batch, figures = self.expansion.layers[layer].draw(number)
         self._figures[layer].append(figures)
         self._bytes += batch_bytes(batch)
         if self._bytes <= _KEPT_BYTES:

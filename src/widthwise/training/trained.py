@@ -1,6 +1,7 @@
 """The front of `trained`: check the question, and answer it by theory or by real networks."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,9 +15,9 @@ from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFl
 from widthwise.networks.mlp import Network, as_network
 from widthwise.training.expansion import Expansion
 from widthwise.training.flow_ensemble import FlowEnsemble
-from widthwise.training.frozen import FrozenFit
+from widthwise.training.frozen import Diverges, FrozenFit
 from widthwise.training.neuron_sample import NeuronSample
-from widthwise.training.trust import METHODS, TRUSTED, refuse_as_noisy, require_trusted
+from widthwise.training.trust import METHODS, TRUSTED, TooNarrow, refuse_as_noisy, require_trusted
 
 _FEWEST_NETWORKS, _AMPLE_NETWORKS, _MOST_NETWORKS = 100, 1000, 8000
 
@@ -32,7 +33,7 @@ def trained(
     method: str = "auto",
     seed: int = 0,
     samples: int | None = None,
-    budget: float = 100.0,
+    budget: float = 60.0,
 ) -> Fit:
     """The ensemble of networks that are trained from independent starts on half the squared error.
 
@@ -43,7 +44,7 @@ def trained(
             "auto" takes the formula where it can be trusted, and otherwise trains real networks.
         samples: How many neurons the formula for gradient flow samples. By default, enough for a
             standard error well under the correction.
-        budget: The nominal core-seconds that "auto" may spend on real networks.
+        budget: The nominal core-seconds that "auto" may spend on real networks; 0 forbids them.
 
     Raises:
         OutOfRange: No method can answer reliably within the budget, or gradient descent diverges.
@@ -64,7 +65,7 @@ def trained(
     try:
         return _first_order(net, x, y, algorithm, seed, samples, safe=method == "auto")
     except OutOfRange as refusal:
-        if method != "auto":
+        if method != "auto" or not budget or isinstance(refusal, Diverges):
             raise
         # The traceback would keep the theory's matrices alive.
         reason = refusal.with_traceback(None)
@@ -81,23 +82,38 @@ def _first_order(
     *,
     safe: bool,
 ) -> Fit:
-    if not isinstance(algorithm, GradientFlow):
-        from widthwise.training.tensor_ensemble import TensorEnsemble
-
-        tensors = TensorEnsemble(net, x, y, algorithm, seed)
-        if safe:
-            require_trusted(net, tensors.expansion_parameter)
-            if not tensors.resolved:
-                refuse_as_noisy(net, 4.0)
-        return tensors
+    descent = algorithm if isinstance(algorithm, GradientDescent) else None
+    if isinstance(algorithm, GradientFlow):
+        time = algorithm.time
+    else:
+        try:
+            return _tensors(net, x, y, algorithm, seed, safe=safe)
+        except OutOfRange as refusal:
+            if descent is None or isinstance(refusal, TooNarrow):
+                raise
+        # Too many rows or too few steps for the tensors: small steps follow the flow.
+        time = math.inf if descent.steps is None else descent.rate * descent.steps
     rows = merge_repeats(x, y.reshape(len(y), -1))
     with np.errstate(all="ignore"):  # an overflow shows in the expansion parameter
-        sample = NeuronSample(Expansion(net, rows, np.array([algorithm.time]), seed))
+        sample = NeuronSample(Expansion(net, rows, np.array([time]), seed, descent))
         if sample.parameter == math.inf or (safe and sample.parameter > TRUSTED):
             require_trusted(net, sample.parameter, sample.lasting_excess(sample.grow(1)))
         fit = FlowEnsemble(x, y, sample, samples, safe=safe)
     if safe and fit.noise.excess > 1:
-        refuse_as_noisy(net, sample.lasting_excess(fit.noise))
+        refuse_as_noisy(net, sample.lasting_excess(fit.noise), fit.expansion_parameter)
+    return fit
+
+
+def _tensors(
+    net: Network, x: Floats, y: Floats, algorithm: Algorithm, seed: int, *, safe: bool
+) -> Fit:
+    from widthwise.training.tensor_ensemble import TensorEnsemble
+
+    fit = TensorEnsemble(net, x, y, algorithm, seed)
+    if safe:
+        require_trusted(net, fit.expansion_parameter)
+        if not fit.resolved:
+            refuse_as_noisy(net, 4.0, fit.expansion_parameter)
     return fit
 
 
@@ -114,7 +130,7 @@ def _real_networks(
     from widthwise import simulate
 
     # A divergent step is the better reason to refuse, so look for one first.
-    frozen = FrozenFit(net, x, y, algorithm) if isinstance(algorithm, GradientDescent) else None
+    control = _control(net, x, y, algorithm) if isinstance(algorithm, GradientDescent) else None
     try:
         each = simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000) / 1000
         obstacle = f"pass the budget of {budget:g} core-seconds, at about {each:.2g} each"
@@ -130,8 +146,8 @@ def _real_networks(
         )
     # Past an ample number, more networks are only worth a small share of the budget.
     networks = int(min(max(budget / 5 / each, _AMPLE_NETWORKS), budget / each, _MOST_NETWORKS))
-    control = (frozen or FrozenFit(net, x, y, algorithm)).weights
-    return simulate.trained(
+    control = control or _control(net, x, y, algorithm)
+    fit = simulate.trained(
         net,
         x,
         y,
@@ -139,5 +155,19 @@ def _real_networks(
         networks=networks,
         seed=seed,
         control=control,
-        budget=3 * budget,
+        budget=2 * budget,
     )
+    if isinstance(reason, TooNarrow):
+        fit.expansion_parameter = reason.expansion_parameter
+    return fit
+
+
+def _control(
+    net: Network, x: Floats, y: Floats, algorithm: Algorithm
+) -> Callable[[Floats], Floats] | None:
+    try:
+        return FrozenFit(net, x, y, algorithm).weights
+    except Diverges:
+        raise
+    except OutOfRange:  # no kernel, as for a very steep activation: the simulator finds its own
+        return None

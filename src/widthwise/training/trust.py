@@ -12,6 +12,12 @@ TRUSTED = 0.15
 _OTHER_REMEDIES = 'a shorter training time, simulate.trained or method="infinite"'
 
 
+class TooNarrow(OutOfRange):
+    """A refusal that a wider network would cure."""
+
+    expansion_parameter = 0.0
+
+
 def require_trusted(net: Network, expansion_parameter: float, noise_excess: float = 0.0) -> None:
     """Refuse where the terms beyond first order are not small.
 
@@ -25,17 +31,25 @@ def require_trusted(net: Network, expansion_parameter: float, noise_excess: floa
             f"The expansion parameter is {expansion_parameter:.2g}, past the {TRUSTED} up to which "
             "the 1/width formula holds",
             max(expansion_parameter / TRUSTED, noise_excess),
+            expansion_parameter,
         )
 
 
-def refuse_as_noisy(net: Network, excess: float) -> NoReturn:
+def refuse_as_noisy(net: Network, excess: float, expansion_parameter: float) -> NoReturn:
     """Refuse a correction whose sampling error stays at `excess` times what is acceptable."""
-    _refuse(net, "The 1/width correction is drowned in its sampling noise", max(excess, 1))
+    _refuse(
+        net,
+        "The 1/width correction is drowned in its sampling noise",
+        max(1, excess),
+        expansion_parameter,
+    )
 
 
-def _refuse(net: Network, cause: str, excess: float) -> NoReturn:
+def _refuse(net: Network, cause: str, excess: float, expansion_parameter: float) -> NoReturn:
     """Both the expansion parameter and the noise fall as 1 / width; both are estimates."""
     assert net.widths is not None
     harmonic_width = net.depth / sum(1 / width for width in net.widths)
-    width = 1 << math.ceil(math.log2(1.2 * excess * harmonic_width))
-    raise OutOfRange(f"{cause}: use a width of {width:,} or more, {_OTHER_REMEDIES}.", width)
+    width = 1 << math.ceil(math.log2(1.2 * min(excess, 1e300 / harmonic_width) * harmonic_width))
+    refusal = TooNarrow(f"{cause}: use a width of {width:,} or more, {_OTHER_REMEDIES}.", width)
+    refusal.expansion_parameter = expansion_parameter
+    raise refusal
