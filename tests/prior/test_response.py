@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -109,3 +110,11 @@ def test_relu_shifts_vanish_as_two_rows_become_parallel(angle):
 def test_residual_connections_are_refused():
     with pytest.raises(ww.OutOfRange, match="residual"):
         response(ww.MLP(2, 16, residual=0.5), INPUTS)
+
+
+def test_the_mirrored_triangle_equals_the_whole_block():
+    x = np.random.default_rng(0).standard_normal((150, 3))
+    net = ww.MLP(2, 10, "relu", bias_variance=0.2)
+    mirrored, whole = (jax.tree.leaves(response(net, x, x2)) for x2 in (None, x))
+    for found, expected in zip(mirrored, whole, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-9)

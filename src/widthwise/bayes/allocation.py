@@ -1,5 +1,6 @@
 """How many chunks of neurons each layer gets. Work is counted in floating-point operations."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -43,34 +44,54 @@ class Budget(NamedTuple):
         return int(np.clip(self.usual / 4 // costs.sum(), _FEWEST_CHUNKS, _AMPLE_CHUNKS))
 
 
-def refine(
-    chunks: Callable[[int, int], Floats],
-    exact: Any,
-    costs: Floats,
-    budget: Budget,
-    effort: float,
-) -> bool:
-    """Sample until the budget's rule is met, and say whether it could be.
+class Allocation:
+    """The sample of one quantity.
 
-    `chunks(layer, count)` gives that layer's first `count` chunks. A layer's best share is its
-    spread over the root of its cost, and the error is then sum(spread sqrt(cost)) / sqrt(work).
+    `chunks(layer, count)` gives at least that layer's first `count` chunks. A layer's best share is
+    its spread over the root of its cost, and the error is then `difficulty` / sqrt(work).
     """
-    counts = np.full(len(costs), budget.first_count(costs))
-    while True:
-        layers = [chunks(layer, count) for layer, count in enumerate(counts)]
-        correction = combined(exact, layers).size
-        spreads = np.sqrt([values.var(axis=0, ddof=1).mean() for values in layers])
-        difficulty = spreads @ np.sqrt(costs)
-        aimed = (difficulty / np.clip(correction / 10, *_AIMED_ERRORS)) ** 2
-        needed = (difficulty / _MARGIN / max(correction / 3, budget.tolerable)) ** 2
-        # A correction that is lost in the error so far may yet stand out of it.
-        hoped = needed if counts @ costs > budget.most / 10 else needed / 10
-        if not hoped <= budget.most * effort:
-            return False
-        if difficulty == 0:
-            return True
-        work = min(max(min(aimed, budget.usual) * effort, needed), 3 * counts @ costs)
-        wanted = np.ceil(work / difficulty * spreads / np.sqrt(costs)).astype(int)
-        if np.maximum(wanted - counts, 0) @ costs <= 0.05 * counts @ costs:
-            return True
-        counts = np.maximum(counts, wanted)
+
+    def __init__(
+        self, chunks: Callable[[int, int], Floats], exact: Any, costs: Floats, budget: Budget
+    ) -> None:
+        self._chunks, self._exact, self._costs, self._budget = chunks, exact, costs, budget
+        self._sample(np.full(len(costs), budget.first_count(costs)))
+
+    def _sample(self, counts: np.ndarray) -> None:
+        layers = [self._chunks(layer, count) for layer, count in enumerate(counts)]
+        self._counts, self._correction = counts, combined(self._exact, layers).size
+        self._spreads = np.sqrt([values.var(axis=0, ddof=1).mean() for values in layers])
+        self._difficulty = self._spreads @ np.sqrt(self._costs)
+
+    def _work_for(self, error: float) -> float:
+        return (self._difficulty / _MARGIN / error) ** 2
+
+    def refine(self, effort: float, hopeless: Callable[[], bool]) -> bool:
+        """Sample until the budget's rule is met, and say whether it could be."""
+        budget, costs = self._budget, self._costs
+        while self._difficulty != 0:
+            done = self._counts @ costs
+            aimed = (self._difficulty / np.clip(self._correction / 10, *_AIMED_ERRORS)) ** 2
+            needed = self._work_for(max(self._correction / 3, budget.tolerable))
+            # A correction that is lost in the error so far may yet stand out of it.
+            hoped = needed if done > budget.most / 10 else needed / 10
+            if not hoped <= budget.most * effort or hopeless():
+                return False
+            work = min(max(min(aimed, budget.usual) * effort, needed), 3 * done)
+            wanted = np.ceil(work / self._difficulty * self._spreads / np.sqrt(costs)).astype(int)
+            if np.maximum(wanted - self._counts, 0) @ costs <= 0.05 * done:
+                break
+            self._sample(np.maximum(self._counts, wanted))
+        return True
+
+    def widening(self) -> float:
+        """The factor on the width at which the rule should be met with half the budget.
+
+        Error and correction both fall as 1 / width, so only the `tolerable` error comes closer.
+        """
+        if (
+            self._work_for(max(self._correction / 3, self._budget.tolerable))
+            <= self._budget.most / 4
+        ):
+            return 1.0
+        return math.sqrt(self._work_for(self._budget.tolerable) / (self._budget.most / 2))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from widthwise.bayes import exact_terms
-from widthwise.bayes.allocation import Budget, Estimate, combined, refine
+from widthwise.bayes.allocation import Allocation, Budget, Estimate, combined
 from widthwise.bayes.contractions import leave_one_out_units
 from widthwise.bayes.exact_terms import Process
 from widthwise.bayes.inner_layer import InnerSampler
@@ -98,13 +98,27 @@ class Expansion:
             spreads += sampler.spreads_at(Rows(self._probed_r), range(len(spreads), count))
         return np.array(spreads)
 
-    def refine(self, effort: float) -> bool:
-        """Sample more, and say whether the errors are small enough to accept."""
+    def _allocations(self) -> Iterator[Allocation]:
         # Errors are judged against the whole correction, so the scale's part stays in.
         mean, spread = sum(self._exact_means[:2]), sum(self._exact_spreads[:2])
-        if not refine(self._drift_chunks, mean, self._drift_costs, _MEAN_BUDGET, effort):
-            return False
-        return refine(self._spread_chunks, spread, self._spread_costs, _VARIANCE_BUDGET, effort)
+        yield Allocation(self._drift_chunks, mean, self._drift_costs, _MEAN_BUDGET)
+        yield Allocation(self._spread_chunks, spread, self._spread_costs, _VARIANCE_BUDGET)
+
+    def refine(self, effort: float, limit: float = math.inf) -> bool:
+        """Sample more, and say whether the errors are small enough to accept.
+
+        Sampling stops as soon as `size` is clearly above `limit`.
+        """
+
+        def hopeless() -> bool:
+            error = math.hypot(*(np.sqrt(np.mean(c.error**2)) for c in self._leave_one_out()))
+            return not self.size() <= limit + min(limit, error)
+
+        return all(allocation.refine(effort, hopeless) for allocation in self._allocations())
+
+    def widening(self) -> float:
+        """The factor on the width at which `refine` should succeed; at most 1 if it should now."""
+        return max(allocation.widening() for allocation in self._allocations())
 
     def _leave_one_out(self) -> tuple[Estimate, Estimate]:
         layers = range(len(self._layers))

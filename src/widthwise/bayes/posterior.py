@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from numpy.typing import ArrayLike
 
 from widthwise.bayes.corrected import THRESHOLD, FirstOrder, Remainder, Resummed
+from widthwise.bayes.expansion import Expansion
 from widthwise.bayes.infinite import InfiniteWidth
 from widthwise.bayes.large_depth import LargeDepth
 from widthwise.bayes.problem import Posterior, Problem, as_problem
@@ -81,7 +82,7 @@ def posterior(
             excuse = f" Real networks did not help. {error}"
     if not isinstance(refusal, _TooNarrow):
         raise OutOfRange(f"{_RESIDUAL if net.residual and net.depth > 1 else refusal}{excuse}")
-    width = _sufficient_width(problem, seed, refusal.size)
+    width = _sufficient_width(problem, seed, refusal.factor)
     wider = f"a width of {width:,} or more, " if width else ""
     raise OutOfRange(
         f"{refusal} Use {wider}more noise, an output_scale nearer the targets' size, "
@@ -91,22 +92,21 @@ def posterior(
 
 
 class _TooNarrow(OutOfRange):
-    """A refusal that a wider network would cure; `size` is the expansion parameter."""
+    """A refusal that a wider network would cure, if wider by about `factor`."""
 
-    def __init__(self, reason: str, size: float) -> None:
+    def __init__(self, reason: str, expansion: Expansion) -> None:
         super().__init__(f"The network is too narrow for theory on these data: {reason}.")
-        self.size = size
+        self.size, self.factor = expansion.size(), _widening(expansion)
 
 
 def _resummed(problem: Problem, seed: int, effort: float) -> Resummed:
     remainder = Remainder(problem, seed)
     expansion = remainder.expansion
-    # The first few neurons are enough to see that a correction is far too large.
-    resolved = expansion.size() <= 2 * THRESHOLD and expansion.refine(effort)
+    resolved = expansion.refine(effort, THRESHOLD)
     if not (size := expansion.size()) <= THRESHOLD:
-        raise _TooNarrow(f"the expansion parameter is {size:.2g}, above {THRESHOLD}", size)
+        raise _TooNarrow(f"the expansion parameter is {size:.2g}, above {THRESHOLD}", expansion)
     if not resolved:
-        raise _TooNarrow("the correction would be lost in its own sampling error", size)
+        raise _TooNarrow("the correction would be lost in its own sampling error", expansion)
     return Resummed(remainder)
 
 
@@ -127,18 +127,21 @@ def _simulated(
     raise OutOfRange(f"They need about {work:,.0f} core-seconds, and the budget is {budget:,.0f}.")
 
 
-def _sufficient_width(problem: Problem, seed: int, size: float) -> int | None:
-    """A power of two at which the expansion parameter was found to be safely small.
+def _widening(expansion: Expansion) -> float:
+    return max(expansion.size() / (0.75 * THRESHOLD), expansion.widening())
+
+
+def _sufficient_width(problem: Problem, seed: int, factor: float) -> int | None:
+    """A power of two at which a first sample shows a safely small, resolvable correction.
 
     It falls as 1 / width only once the data no longer move the scale, so each guess is tried.
     """
     width = min(problem.net.widths or (1,))
     for _ in range(6):
-        if not (guess := width * max(size / (0.7 * THRESHOLD), 2)) < _WIDEST:
+        if not (guess := width * max(factor, 2)) < _WIDEST:
             break
         width = 2 ** math.ceil(math.log2(guess))
         wider = dataclasses.replace(problem, net=problem.net.replace(width=width))
-        expansion = Remainder(wider, seed).expansion
-        if (size := expansion.size()) <= 0.8 * THRESHOLD and expansion.refine(1.0):
+        if (factor := _widening(Remainder(wider, seed).expansion)) <= 1:
             return width
     return None

@@ -19,7 +19,7 @@ from widthwise.prior.kernels import layer_kernels
 from widthwise.prior.layer_map import Fluctuation, LayerMap, Pairs, Vector, dot
 
 _SKIPPED = np.empty(0)
-_BLOCK_ROWS = 256
+_BLOCK_ROWS = 128
 
 
 class LayerResponse(NamedTuple):
@@ -71,8 +71,17 @@ def response(net: Network, x: Floats, x2: Floats | None = None, *, ntk: bool = T
     matrices = np.empty((net.depth, 2 if ntk else 1, 4, *shape))
     shifts = np.empty((2 if ntk else 1, *shape))
     for rows in blocks(shape[0], _BLOCK_ROWS):
-        pairs = [Pairs(k.variance[rows], k.nngp[rows], k.variance2, k.ntk[rows]) for k in kernels]
-        _fill(net, pairs[:-1], matrices[..., rows, :], shifts[:, rows])
+        columns = slice(rows.start if x2 is None else 0, None)
+        part = rows, columns
+        pairs = [
+            Pairs(k.variance[rows], k.nngp[part], k.variance2[columns], k.ntk[part])
+            for k in kernels[:-1]
+        ]
+        _fill(net, pairs, matrices[..., *part], shifts[:, *part])
+        if x2 is None:  # the mirror image, in which each row's own coefficient is the other's
+            later = slice(rows.stop, None)
+            matrices[..., later, rows] = matrices[..., rows, later][:, :, [0, 2, 1, 3]].mT
+            shifts[:, later, rows] = shifts[:, rows, later].mT
     pairs = [Pairs(k.variance, k.nngp, k.variance2, k.ntk) for k in kernels]
     return _collect(net, pairs, matrices, shifts)
 
