@@ -76,7 +76,10 @@ def advance_flow(phi: Activation, course: Course, run: Run, steps: Array) -> Run
         excess = jnp.where(jnp.isfinite(excess + new_error.sum()), excess, jnp.inf)
         accepted = primed & (excess <= 1)
         growth = jnp.clip(0.8 * excess**-0.5, 0.2, _MOST_GROWTH)
-        first_step = jnp.where(run.clock > 0, run.step, 0.5 / jnp.trace(kernel))
+        # A resumed run keeps its step, even if it has not yet found one small enough to take.
+        fresh = 0.5 / jnp.trace(kernel)
+        shrinking = (run.evaluations > 1) & (run.step > 0) & (run.step < fresh)
+        first_step = jnp.where((run.clock > 0) | shrinking, run.step, fresh)
 
         settled = (distance <= _NEGLIGIBLE[size] * travelled) & (step >= run.clock / 8)
         fitted = jnp.linalg.norm(new_error) <= _NEGLIGIBLE[size] ** 1.5 * run.initial_error
