@@ -15,6 +15,7 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
+import widthwise as ww
 from widthwise.sklearn import (
     BayesianClassifier,
     BayesianRegressor,
@@ -116,3 +117,11 @@ def test_an_open_width_grows_until_theory_holds():
     x, y = noisy_curves(60, 0)
     model = BayesianRegressor(noise=1e-3, output_scale=1).fit(x, y[:, 0])
     assert model.method_ == "resummed" and model.network_.width > 1024
+
+
+def test_a_large_table_gets_an_infinite_network_unless_a_width_is_given():
+    x, y = noisy_curves(2100, 0)
+    model = BayesianRegressor(bias_variance=1).fit(x, y[:, 0])
+    assert model.network_.width is None and model.method_ == "infinite"
+    with pytest.raises(ww.OutOfRange, match="rows fit"):
+        BayesianRegressor(width=1024).fit(*noisy_curves(200_000, 0))

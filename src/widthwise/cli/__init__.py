@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 
 import platformdirs
@@ -32,6 +33,7 @@ def run(arguments: list[str]) -> int:
         return app(arguments or ["--help"], prog_name="widthwise", standalone_mode=False) or 0
     except (typer.TyperException, WidthwiseError) as error:
         message = error.format_message() if isinstance(error, typer.TyperException) else str(error)
+        message = re.sub(r'method="([\w-]+)"', r"--method \1", message)
         print("widthwise:", *message.split(), file=sys.stderr)
         return BAD_INPUT
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from widthwise.cli import output
+from widthwise.cli import cautions, output
 from widthwise.cli.tables.table import Table
 from widthwise.studies.model import Classification, Regression
-from widthwise.studies.planning import DEFAULT_WIDTH, Plan, Settings
+from widthwise.studies.planning import DEFAULT_WIDTH, MOST_ROWS_AT_FINITE_WIDTH, Plan, Settings
 from widthwise.studies.scores import Z95, regression_scores, root_mean_square
 
 if TYPE_CHECKING:
@@ -45,12 +45,17 @@ class Answer(ABC):
     def __init__(self, model: Regression | Classification, training: Table, testing: Table) -> None:
         self.plan, self.fit, self.testing = model.plan, model.fit, testing
         self.names = [column.name for column in testing.schema.targets]
-        self.remarks = []
+        self.remarks = cautions.about_inputs(training, testing)
         if copies := len(training.x) - len(self.plan.data.x):
             self.remarks.append(f"Counted copies of a training row once: {copies:,} left out.")
-        if self.plan.settings.width is None and self.plan.net.width not in (None, DEFAULT_WIDTH):
-            width = self.plan.net.width
-            self.remarks.append(f"Chose width {width:,}: theory fails at {DEFAULT_WIDTH:,} here.")
+        settings, width = self.plan.settings, self.plan.net.width
+        if settings.width is None and settings.method != "infinite" and width != DEFAULT_WIDTH:
+            self.remarks.append(
+                f"Chose width {width:,}: theory fails at {DEFAULT_WIDTH:,} here."
+                if width
+                else f"Chose infinite width, as for any table past {MOST_ROWS_AT_FINITE_WIDTH:,} "
+                "training rows; --width asks for a finite one."
+            )
 
     @abstractmethod
     def _figures(self) -> dict[str, Any]:
@@ -119,6 +124,8 @@ class NumericAnswer(Answer):
         if known.any():
             self.scores = regression_scores(testing.y[known], self.mean[known], self.std[known])
             self._guess_error = root_mean_square(testing.y[known] - training.y.mean(axis=0))
+            self.remarks += cautions.about_coverage(self.scores["coverage"], int(known.sum()))
+        self.remarks += cautions.about_targets(training, self.noise)
 
     def _figures(self) -> dict[str, Any]:
         return {"mean": self.mean, "std": self.std, **self.scores, "noise": self.noise}

@@ -26,6 +26,7 @@ Activation = Annotated[
     str | None,
     Option(
         metavar="NAME",
+        parser=str.lower,
         help="linear, relu, abs, erf, gelu, sin, tanh, sigmoid, swish, softplus or shaped.  "
         "[default: erf]",
     ),

@@ -18,7 +18,7 @@ def as_inputs(x: ArrayLike, name: str = "x", features: int | None = None) -> Flo
     if array.ndim != 2:
         raise InvalidInput(
             f"{name} must have the shape (rows, features), not {array.shape}; "
-            f"for a single feature, use {name}.reshape(-1, 1)."
+            "use .reshape(-1, 1) for one feature, or .reshape(1, -1) for one row."
         )
     if array.shape[1] == 0:
         raise InvalidInput(f"{name} has no features.")

@@ -86,6 +86,8 @@ def as_activation(activation: str | Elementwise) -> Activation:
     for name, function in _KNOWN_FUNCTIONS:
         if activation is function:
             return as_activation(name)
+    if activation is LeakyReLU:
+        raise InvalidInput("LeakyReLU needs a slope, as in LeakyReLU(0.2).")
     if callable(activation):
         _require_elementwise(activation)
         return Custom(activation)

@@ -55,7 +55,8 @@ class Network:
         return type(self)(**(self._arguments | changes))
 
     def __repr__(self) -> str:
-        shown = [name for name, value in self._arguments.items() if value is not None]
+        defaults = type(self).__init__.__kwdefaults__ or {}
+        shown = [name for name, value in self._arguments.items() if value != defaults.get(name)]
         arguments = ", ".join(f"{name}={_brief(getattr(self, name))}" for name in shown)
         return f"{type(self).__name__}({arguments})"
 

@@ -55,10 +55,12 @@ def plot_probabilities(
         wrong = (labels != classes[best]) & (labels != "")
         if wrong.any():
             ax.plot(ranks[wrong], sureness[wrong], "x", color=REAL, label="wrong")
-            ax.legend(frameon=False)
-    ax.axhline(1 / len(classes), color=GUIDE, linestyle=":")
+    ax.axhline(1 / len(classes), color=GUIDE, linestyle=":", label="a blind guess")
+    ax.legend(frameon=False, loc="lower right")
     ax.set_xticks(centres, [literal(name) for name in classes[np.unique(best)]])
-    ax.set(xlabel="test rows, by predicted class", ylabel="its probability", ylim=(0, 1.03))
+    ax.set(
+        xlabel="test rows, by predicted class", ylabel="probability of that class", ylim=(0, 1.03)
+    )
     return ax
 
 

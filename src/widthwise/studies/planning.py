@@ -3,21 +3,25 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from widthwise.bayes import expansion as bayes_expansion
 from widthwise.bayes.posterior import posterior
 from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_choice, as_count, as_number
 from widthwise.core.errors import InvalidInput, OutOfRange
+from widthwise.core.repeats import merge_repeats
 from widthwise.core.results import Fit
+from widthwise.networks.activations import NAMES, has_corner
 from widthwise.networks.algorithms import GradientFlow
 from widthwise.networks.mlp import MLP, Network, ShapedMLP, Width
 from widthwise.studies.standardising import Standardised, standardise
 from widthwise.studies.training_time import TimeChoice, choose_time
 from widthwise.studies.tuning import TUNABLE, tune
+from widthwise.training import expansion as training_expansion
 from widthwise.training.trained import trained
 
 DEFAULT_WIDTH = 1024
+# With more rows the correction takes minutes, and holds only for networks that hardly have one.
+MOST_ROWS_AT_FINITE_WIDTH = 2000
 _WIDENINGS = 4
 
 
@@ -44,6 +48,14 @@ class Settings:
         as_count(self.seed, "seed", at_least=0)
         if self.noise is not None:
             as_number(self.noise, "noise", at_least=0)
+            if self.learning != "bayes":
+                raise InvalidInput(
+                    "A noise applies only to Bayesian learning; training has a time."
+                )
+        if self.learning != "bayes" and self.method in ("resummed", "large-depth"):
+            raise InvalidInput(f"The method {self.method} applies only to Bayesian learning.")
+        if isinstance(self.activation, str):
+            as_choice(self.activation, "activation", (*NAMES, "shaped"))
         if self.time is not None:
             GradientFlow(self.time)
             if self.learning != "training":
@@ -89,15 +101,27 @@ def make_plan(settings: Settings, x: Floats, y: Floats, *, shared_scale: bool = 
     # One noise in the targets' own units needs one scale for them all.
     data = standardise(x, y, shared_scale=shared_scale or settings.noise is not None)
     noise = settings.noise and settings.noise / (float(data.targets.scale[0]) or 1.0) ** 2
-    net = settings.network()
-    if settings.method == "infinite":
-        net = net.replace(width=None)
+    net = _affordable(settings, len(merge_repeats(data.x, data.y).x), len(data.x))
     choose = [name for name in TUNABLE if getattr(settings, name) is None]
     net, noise, _ = tune(net, data.x, data.y, noise=noise, choose=choose, seed=settings.seed)
     stop = None
     if settings.learning == "training":
         stop = choose_time(net, data.x, data.y, time=settings.time, seed=settings.seed)
     return Plan(settings, data, net, noise, stop)
+
+
+def _affordable(settings: Settings, distinct: int, rows: int) -> Network:
+    """The network to tune. One that cannot fit in memory is refused before any tuning."""
+    net, bayesian = settings.network(), settings.learning == "bayes"
+    size = rows if bayesian else distinct
+    open_width = settings.width is None and settings.method == "auto"
+    if settings.method == "infinite" or (open_width and size > MOST_ROWS_AT_FINITE_WIDTH):
+        return net.replace(width=None)
+    if not bayesian and not has_corner(net.phi):
+        training_expansion.require_room(net, size)
+    elif bayesian and not net.is_deep_linear and settings.method != "large-depth":
+        bayes_expansion.require_room(net, size)
+    return net
 
 
 def carry_out(plan: Plan) -> tuple[Plan, Fit]:
@@ -110,8 +134,7 @@ def carry_out(plan: Plan) -> tuple[Plan, Fit]:
         except OutOfRange as refusal:
             if refusal.width is None:  # no width would help, but real networks may
                 break
-            width = 2 ** int(np.ceil(np.log2(refusal.width)))
-            plan = plan._replace(net=plan.net.replace(width=width))
+            plan = plan._replace(net=plan.net.replace(width=refusal.width))
     return plan, _learn(plan)
 
 

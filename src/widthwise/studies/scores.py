@@ -14,10 +14,10 @@ def root_mean_square(values: Floats) -> Floats:
 
 def regression_scores(observed: Floats, mean: Floats, std: Floats) -> dict[str, Floats]:
     """For each output, the error and the share of rows inside their 95% interval."""
-    errors = observed - mean
+    errors, rounding = observed - mean, 1e-9 * np.abs(observed).max(axis=0)
     return {
         "rmse": root_mean_square(errors),
-        "coverage": np.mean(np.abs(errors) <= Z95 * std, axis=0),
+        "coverage": np.mean(np.abs(errors) <= Z95 * std + rounding, axis=0),
     }
 
 

@@ -21,7 +21,7 @@ _ROWS_FOR_BIAS = 500
 _ROWS_FOR_NOISE = 2000
 _BIAS_VARIANCES = (1e-3, 10.0)
 _SMALLEST_NOISE = 1e-4  # of the targets' variance: room for error where the rows show none
-_NOISE_OVER_PRIOR = (1e-8, 1e3)
+_NOISE_OVER_PRIOR = (1e-9, 1e3)  # below that, float64 cannot follow the 1/width correction
 
 
 class Tuned(NamedTuple):
@@ -98,13 +98,14 @@ def _choose_noise_and_scale(
             gains = noise / ratios
         else:
             gains = np.sum(squares / (values + ratios[:, None]), axis=1) / max(y.size, 1)
-            gains = np.maximum(gains, 1e-3 * _SMALLEST_NOISE / typical)
+            floor = _SMALLEST_NOISE / (ratios if noise is None else 1e3 * typical)
+            gains = np.maximum(gains, floor)
         noises = np.maximum(gains * ratios, _SMALLEST_NOISE)
         return gains, noises if noise is None else np.full_like(gains, noise)
 
     low, high = (typical * bound for bound in _NOISE_OVER_PRIOR)
     if noise and choose_scale:  # the search is then for the scale, whatever the noise
-        low, high = noise * typical / 1e6, noise * typical * 1e6
+        high = max(high, noise * typical * 1e6)
     elif not choose_scale:
         low, high = _SMALLEST_NOISE, 10.0
     for _ in range(4):  # a grid finds the best of several peaks, and finer grids climb it

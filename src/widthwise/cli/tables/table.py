@@ -108,7 +108,7 @@ def table_of(x: np.ndarray, y: np.ndarray, target: str) -> Table:
 def hold_out(table: Table, seed: int) -> tuple[Table, Table]:
     """Four fifths of the rows to learn from, and a seeded fifth to test on, both in file order."""
     if (rows := len(table.x)) < 5:
-        raise InvalidInput(f"Holding out a fifth takes at least 5 rows, and there are {rows}.")
+        raise InvalidInput(f"{rows} rows are too few to hold out a fifth: give 5, or use --test.")
     order = np.random.default_rng(seed).permutation(rows)
     tested = round(rows / 5)
     return table.take(np.sort(order[tested:])), table.take(np.sort(order[:tested]))
