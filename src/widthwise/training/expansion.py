@@ -187,10 +187,10 @@ def _hurry_weights(modes: Modes, times: Floats) -> Floats:
     """(times, modes): each mode's weight in the relative change of the squared path length.
 
     A mode that is still decaying saturates, which first order cannot follow: against real networks
-    its hurry does about three times the harm of a converged mode's.
+    its hurry does about five times the harm of a converged mode's.
     """
     lengths = flow_gain(modes.rates, times[:, None]) ** 2 @ (modes.rates * modes.energies)
-    harm = 1 / 3 + np.exp(-modes.rates * times[:, None] / 4)
+    harm = (1 + 5 * np.exp(-modes.rates * times[:, None] / 4)) / 3
     return harm * modes.rates / np.where(lengths > 0, lengths, np.inf)[:, None]
 
 
