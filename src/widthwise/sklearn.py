@@ -2,8 +2,8 @@
 
 Parameters:
     depth, width, activation: As for `MLP`; "shaped" gives a `ShapedMLP`. By default depth 2, erf,
-        and width 1,024 or, if theory does not hold there, a power of two at which it does; past
-        2,000 rows, infinite.
+        and width 1,024 or, if theory does not hold there, a power of two at which it does; for a
+        large table, or if none is found, infinite.
     method: As for `posterior` or `trained`.
     weight_variance: By default the activation's critical point.
     bias_variance, output_scale: For standardised data. By default they maximise the evidence.

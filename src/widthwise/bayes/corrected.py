@@ -10,7 +10,7 @@ from widthwise.bayes.infinite import InfiniteWidth
 from widthwise.bayes.problem import Posterior, Problem
 from widthwise.bayes.scale_mixture import ScaleMixture, modes_of
 from widthwise.core.arrays import Floats
-from widthwise.core.linalg import spectrum
+from widthwise.core.linalg import with_variances
 from widthwise.core.results import Moments
 from widthwise.prior.kernels import kernel_diagonals
 from widthwise.prior.response import require_plain_layers
@@ -52,7 +52,7 @@ class _Corrected(Posterior):
         if joint is not None and base.covariance is not None:
             if (shared := base.covariance).ndim == 2:
                 shared = across_outputs(shared, np.eye(self._outputs))
-            joint = _with_variance(shared + damping * joint, variance)
+            joint = with_variances(shared + damping * joint, variance)
         return Moments(
             base.mean + damping * mean.value,
             variance,
@@ -123,12 +123,3 @@ class Resummed(_Corrected):
         """exp(change) to second order, and always positive, but only linear in a large change."""
         factor = np.exp(np.arcsinh(relative_change))
         return factor, factor / np.hypot(1, relative_change)
-
-
-def _with_variance(covariance: Floats, variance: Floats) -> Floats:
-    """A valid covariance with the correlations of this one, as far as they are valid."""
-    values, vectors = spectrum(covariance.reshape(variance.size, -1))
-    root = vectors * np.sqrt(values)
-    lengths = np.linalg.norm(root, axis=1)
-    root *= (np.sqrt(np.maximum(variance.ravel(), 0)) / np.where(lengths > 0, lengths, 1))[:, None]
-    return (root @ root.T).reshape(covariance.shape)

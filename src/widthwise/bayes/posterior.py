@@ -14,7 +14,7 @@ from widthwise.bayes.problem import Posterior, Problem, as_problem
 from widthwise.bayes.scale_mixture import deep_linear_posterior, is_exactly_solved
 from widthwise.core.arrays import in_float64
 from widthwise.core.checks import as_choice, as_count, as_number
-from widthwise.core.errors import OutOfRange
+from widthwise.core.errors import OutOfRange, TooNarrow, after_simulation_failed
 from widthwise.networks.activations import Custom
 from widthwise.networks.mlp import Network
 from widthwise.prior.kernels import kernel_diagonals
@@ -24,10 +24,6 @@ if TYPE_CHECKING:
 
 METHODS = ("auto", "resummed", "first-order", "large-depth", "infinite")
 _DRAWS = (1000, 400)
-_RESIDUAL = (
-    "The 1/width formulas need independent layers, which residual connections are not: "
-    'use ww.simulate.posterior, or method="infinite".'
-)
 _WIDEST = 1e9  # no wider network is worth suggesting
 
 
@@ -74,29 +70,29 @@ def posterior(
         return _resummed(problem, seed, effort)
     except OutOfRange as error:
         refusal = error
-    excuse = ""
+    failure = None
     if method == "auto" and budget:
         try:
             return _simulated(problem, seed, budget, refusal)
         except OutOfRange as error:
-            excuse = f" Real networks did not help. {error}"
-    if not isinstance(refusal, _TooNarrow):
-        raise OutOfRange(f"{_RESIDUAL if net.residual and net.depth > 1 else refusal}{excuse}")
-    width = _sufficient_width(problem, seed, refusal.factor)
-    wider = f"a width of {width:,} or more, " if width else ""
-    raise OutOfRange(
-        f"{refusal} Use {wider}more noise, an output_scale nearer the targets' size, "
-        f'ww.simulate.posterior, or method="infinite".{excuse}',
-        width,
-    )
+            failure = str(error)
+    if isinstance(refusal, _Unanswered):
+        width = _sufficient_width(problem, seed, refusal.factor)
+        wider = f"a width of {width:,} or more, " if width else ""
+        remedy = (
+            f'{wider}more noise, an output scale nearer the targets\' size, or method="infinite"'
+        )
+        refusal = TooNarrow(f"{refusal} Use {remedy}.", width, refusal.expansion_parameter)
+    raise after_simulation_failed(refusal, failure) if failure else refusal
 
 
-class _TooNarrow(OutOfRange):
-    """A refusal that a wider network would cure, if wider by about `factor`."""
+class _Unanswered(TooNarrow):
+    """Too narrow by about `factor`. Finding a width that works is slow, so it waits."""
 
     def __init__(self, reason: str, expansion: Expansion) -> None:
-        super().__init__(f"The network is too narrow for theory on these data: {reason}.")
-        self.size, self.factor = expansion.size(), _widening(expansion)
+        message = f"The network is too narrow for theory on these data: {reason}."
+        super().__init__(message, None, expansion.size())
+        self.factor = _widening(expansion)
 
 
 def _resummed(problem: Problem, seed: int, effort: float) -> Resummed:
@@ -104,9 +100,9 @@ def _resummed(problem: Problem, seed: int, effort: float) -> Resummed:
     expansion = remainder.expansion
     resolved = expansion.refine(effort, THRESHOLD)
     if not (size := expansion.size()) <= THRESHOLD:
-        raise _TooNarrow(f"the expansion parameter is {size:.2g}, above {THRESHOLD}", expansion)
+        raise _Unanswered(f"the expansion parameter is {size:.2g}, above {THRESHOLD}", expansion)
     if not resolved:
-        raise _TooNarrow("the correction would be lost in its own sampling error", expansion)
+        raise _Unanswered("the correction would be lost in its own sampling error", expansion)
     return Resummed(remainder)
 
 
@@ -121,8 +117,8 @@ def _simulated(
             fit = simulate.posterior(
                 *data, noise=problem.noise, draws=draws, seed=seed, budget=budget
             )
-            if isinstance(refusal, _TooNarrow):
-                fit.expansion_parameter = refusal.size
+            if isinstance(refusal, TooNarrow):
+                fit.expansion_parameter = refusal.expansion_parameter
             return fit
     raise OutOfRange(f"They need about {work:,.0f} core-seconds, and the budget is {budget:,.0f}.")
 

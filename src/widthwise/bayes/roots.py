@@ -4,7 +4,7 @@ import numpy as np
 
 from widthwise.bayes.neurons import LEADING
 from widthwise.core.arrays import Floats, pad_to
-from widthwise.core.linalg import spectrum
+from widthwise.core.linalg import principal_root
 from widthwise.gaussian.pairs import pair_averages
 from widthwise.networks.activations import Activation
 from widthwise.prior.response import LayerResponse
@@ -18,19 +18,13 @@ def aligned_root(phi: Activation, layer: LayerResponse, alpha: Floats) -> tuple[
     The first are those along which a neuron's overlap with alpha grows, since the correction is
     cubic in that overlap. The principal components follow.
     """
-    root = principal_root(layer.nngp)
+    root = principal_root(layer.nngp).T
     variance = layer.variance
     slope_squared = pair_averages(phi, [(0, 0), (1, 1)], variance, 0 * variance, variance)[1, 1]
     gains = np.sqrt(np.abs(slope_squared * np.diag(layer.chi)))
     growing = root @ (gains[:, None] * alpha[:, :_FOLLOWED_OUTPUTS])
     rotation = np.linalg.qr(np.hstack([growing, np.eye(len(root), LEADING)]), "complete").Q.T
     return rotation @ root, rotation @ (root / np.sum(root**2, axis=1, keepdims=True))
-
-
-def principal_root(kernel: Floats) -> Floats:
-    """The root whose rows are orthogonal, longest first."""
-    values, vectors = spectrum(kernel)
-    return (vectors * np.sqrt(values)).T[values > 0][::-1]
 
 
 def smooth_root(kernel: Floats) -> Floats:
@@ -49,5 +43,5 @@ def extended_root(dual: Floats, cross: Floats, own: Floats, length: int) -> Floa
     if own.ndim == 1:
         rest = np.sqrt(np.maximum(own - np.sum(known**2, axis=0), 0.0))[None]
     else:
-        rest = pad_to(principal_root(own - known.T @ known), len(own))
+        rest = pad_to(principal_root(own - known.T @ known).T, len(own))
     return np.vstack([pad_to(known, length), rest])

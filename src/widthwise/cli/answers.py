@@ -7,9 +7,10 @@ import numpy as np
 
 from widthwise.cli import cautions, output
 from widthwise.cli.tables.table import Table
+from widthwise.core.arrays import root_mean_square
 from widthwise.studies.model import Classification, Regression
-from widthwise.studies.planning import DEFAULT_WIDTH, MOST_ROWS_AT_FINITE_WIDTH, Plan, Settings
-from widthwise.studies.scores import Z95, regression_scores, root_mean_square
+from widthwise.studies.planning import DEFAULT_WIDTH, Plan, Settings
+from widthwise.studies.scores import Z95, regression_scores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,8 +54,7 @@ class Answer(ABC):
             self.remarks.append(
                 f"Chose width {width:,}: theory fails at {DEFAULT_WIDTH:,} here."
                 if width
-                else f"Chose infinite width, as for any table past {MOST_ROWS_AT_FINITE_WIDTH:,} "
-                "training rows; --width asks for a finite one."
+                else "Chose infinite width: no finite one is practical here, but --width can ask."
             )
 
     @abstractmethod
@@ -123,7 +123,7 @@ class NumericAnswer(Answer):
         self.scores = {}
         if known.any():
             self.scores = regression_scores(testing.y[known], self.mean[known], self.std[known])
-            self._guess_error = root_mean_square(testing.y[known] - training.y.mean(axis=0))
+            self._guess_error = root_mean_square(testing.y[known] - training.y.mean(axis=0), axis=0)
             self.remarks += cautions.about_coverage(self.scores["coverage"], int(known.sum()))
         self.remarks += cautions.about_targets(training, self.noise)
 

@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 
@@ -49,3 +49,9 @@ def pad_to(array: np.ndarray, *shape: int) -> np.ndarray:
 def blocks(size: int, block: int) -> list[slice]:
     """Consecutive slices of at most `block` items that cover `size` items."""
     return [slice(start, min(start + block, size)) for start in range(0, size, block)]
+
+
+def root_mean_square(values: ArrayLike, axis: int | None = None) -> Any:
+    """Over one axis or all, without overflow."""
+    sizes = np.abs(values) if axis is not None else np.abs(np.ravel(values))
+    return np.hypot.reduce(sizes, axis=axis or 0) / np.sqrt(sizes.shape[axis or 0])

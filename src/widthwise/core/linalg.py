@@ -105,3 +105,17 @@ def spectrum(kernel: Floats) -> tuple[Floats, Floats]:
     values, vectors = scipy.linalg.eigh(kernel, driver="evd", check_finite=False)
     resolved = values > _EPS * max(math.sqrt(len(kernel)), 16) * max(values[-1], 0.0)
     return np.where(resolved, values, 0.0), vectors
+
+
+def principal_root(kernel: Floats) -> Floats:
+    """R with R R^T = `kernel`, and orthogonal columns, longest first; none is zero."""
+    values, vectors = spectrum(kernel)
+    return (vectors * np.sqrt(values))[:, values > 0][:, ::-1]
+
+
+def with_variances(covariance: Floats, variance: Floats) -> Floats:
+    """A covariance that was estimated apart, made semi-definite and given these variances."""
+    root = principal_root(covariance.reshape(variance.size, -1))
+    lengths = np.linalg.norm(root, axis=1)
+    root *= (np.sqrt(np.maximum(variance.ravel(), 0)) / np.where(lengths > 0, lengths, 1))[:, None]
+    return (root @ root.T).reshape(variance.shape * 2)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widthwise.core.arrays import Floats
+from widthwise.core.linalg import spectrum
 
 
 class DistinctRows(NamedTuple):
@@ -29,3 +30,13 @@ def merge_repeats(x: Floats, y: Floats) -> DistinctRows:
     totals = np.zeros((len(first), *y.shape[1:]))
     np.add.at(totals, groups, y)
     return DistinctRows(x[first], (totals.T / counts).T, counts.astype(np.float64))
+
+
+def counted_modes(kernel: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """The positive eigenvalues of a kernel whose rows occur `counts` times, and their vectors.
+
+    A function f of the distinct rows has the amplitudes f @ vectors.
+    """
+    root = np.sqrt(counts)[:, None]
+    values, vectors = spectrum(root * kernel * root.T)
+    return values[values > 0], root * vectors[:, values > 0]

@@ -123,7 +123,7 @@ class Fit(ABC):
         )
 
     def _covariance_floats(self, rows: int) -> float:
-        return (self._outputs**2 + 3) * rows**2 + 3 * rows * self._rows
+        return (4 * self._outputs**2 + 1) * rows**2 + 3 * rows * self._rows
 
     def _joint(self, covariance: Floats | None, variance: Floats) -> Floats:
         """The covariance in the user's form, with exactly `variance` on its diagonal."""
@@ -145,7 +145,7 @@ class Fit(ABC):
             raise OutOfRange(
                 f'Method "{self.method}" gives a negative variance at test row '
                 f"{np.argwhere(negative)[0, 0]}, so the correction is too large for it: "
-                'use a wider network, method="auto" or the simulator.'
+                'use a wider network, or method="auto".'
             )
 
     def _summary(self) -> dict[str, str]:

@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from widthwise.core.arrays import Floats
-from widthwise.core.linalg import spectrum
 
 SCRAMBLES = 8
 _WIDENING = 1.5
@@ -28,13 +27,6 @@ def white_points(dimensions: int, points: int, seed: int) -> Floats:
     streams = np.random.default_rng(seed).spawn(SCRAMBLES)
     uniform = np.array([Sobol(dimensions, rng=stream).random(points).T for stream in streams])
     return ndtri(uniform + 2.0**-31)
-
-
-def principal_root(kernel: Floats) -> Floats:
-    """R with R R^T = `kernel` and orthogonal columns, longest first: Sobol's best go to those."""
-    values, vectors = spectrum(kernel)
-    kept = values > 1e-13 * values[-1]
-    return (vectors[:, kept] * np.sqrt(values[kept]))[:, ::-1]
 
 
 def widened(white: Floats, root: Floats) -> tuple[Floats, Floats]:

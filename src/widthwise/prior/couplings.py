@@ -9,11 +9,11 @@ from widthwise.core.arrays import Floats, in_float64
 from widthwise.core.checks import as_choice, as_count, as_inputs
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
+from widthwise.core.linalg import principal_root
 from widthwise.gaussian.neurons import (
     SCRAMBLES,
     Neurons,
     mean_and_error,
-    principal_root,
     white_points,
     widened,
 )

@@ -111,7 +111,7 @@ def require_plain_layers(net: Network) -> None:
     if net.residual and net.depth > 1:
         raise OutOfRange(
             "The 1/width formulas need independent layers, which residual connections are not: "
-            'use method="auto" or the simulator for real networks, or method="infinite".'
+            'use ww.simulate or method="infinite".'
         )
 
 

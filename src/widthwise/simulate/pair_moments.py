@@ -3,6 +3,7 @@
 import numpy as np
 
 from widthwise.core.arrays import Floats
+from widthwise.core.linalg import with_variances
 from widthwise.core.results import Moments
 
 _FEWEST_PAIRS_TO_FIT = 16
@@ -54,12 +55,5 @@ class PairMoments:
         covariance = None
         if self._joint:
             covariance = self._outer / (2 * pairs) - np.outer(mean, mean)
-            covariance = with_variance(covariance, variance)
+            covariance = with_variances(covariance, variance)
         return Moments(self._origin + mean, variance, covariance, np.sqrt(mean_error), variance_se)
-
-
-def with_variance(covariance: Floats, variance: Floats) -> Floats:
-    """The correlations of a flat `covariance` at a better `variance`; it stays positive."""
-    own = np.diag(covariance)
-    scale = np.sqrt(np.divide(variance.ravel(), own, out=np.zeros_like(own), where=own > 0))
-    return (covariance * np.outer(scale, scale)).reshape(variance.shape * 2)

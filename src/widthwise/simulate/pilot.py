@@ -9,8 +9,7 @@ import numpy as np
 from jax import Array
 
 from widthwise.core.arrays import Floats, in_float64
-from widthwise.core.linalg import spectrum
-from widthwise.core.repeats import row_groups
+from widthwise.core.repeats import counted_modes, row_groups
 from widthwise.networks.activations import Activation
 from widthwise.networks.algorithms import GradientDescent, GradientFlow
 from widthwise.simulate.layers import (
@@ -37,8 +36,7 @@ class PilotGain:
     def __init__(self, trainer: Trainer, x: Floats, seed: int) -> None:
         self._trainer, self._seed, self._groups = trainer, seed, row_groups(x)
         weights = trainer.course.weights
-        values, vectors = spectrum(weights[:, None] * self._kernel(trainer.inputs) * weights)
-        values, vectors = values[values > 0], weights[:, None] * vectors[:, values > 0]
+        values, vectors = counted_modes(self._kernel(trainer.inputs), weights**2)
         algorithm, time = trainer.algorithm, math.inf
         if isinstance(algorithm, GradientFlow | GradientDescent):
             time = trainer.course.end * (trainer.course.rate or 1.0)

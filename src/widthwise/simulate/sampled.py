@@ -12,6 +12,7 @@ from widthwise.core.arrays import Floats, blocks
 from widthwise.core.checks import as_count, as_inputs, as_number, as_targets
 from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import as_executor, if_open, run_tasks
+from widthwise.core.linalg import with_variances
 from widthwise.core.progress import progress
 from widthwise.core.results import Moments
 from widthwise.networks.activations import has_corner
@@ -21,7 +22,6 @@ from widthwise.simulate.diagnostics import BATCHES, mixing, standard_error
 from widthwise.simulate.evidence import log_evidence
 from widthwise.simulate.fit import SimulatedFit
 from widthwise.simulate.hamiltonian import MOST_STEPS, Chain, from_prior
-from widthwise.simulate.pair_moments import with_variance
 from widthwise.simulate.target import Target
 from widthwise.simulate.tiles import CELLS_A_PASS
 from widthwise.simulate.work import require_budget
@@ -215,7 +215,7 @@ class SimulatedPosterior(SimulatedFit):
         if covariance:
             within, centres = zip(*joints, strict=True)
             between = np.cov(np.transpose(centres), ddof=0)
-            joint = with_variance(sum(within) / len(within) + between, variance)
+            joint = with_variances(sum(within) / len(within) + between, variance)
         return Moments(mean, variance, joint, standard_error(means), standard_error(spreads))
 
     def _summary(self) -> dict[str, str]:

@@ -7,7 +7,7 @@ from widthwise.bayes import expansion as bayes_expansion
 from widthwise.bayes.posterior import posterior
 from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_choice, as_count, as_number
-from widthwise.core.errors import InvalidInput, OutOfRange
+from widthwise.core.errors import InvalidInput, OutOfRange, TooNarrow
 from widthwise.core.repeats import merge_repeats
 from widthwise.core.results import Fit
 from widthwise.networks.activations import NAMES, has_corner
@@ -20,9 +20,10 @@ from widthwise.training import expansion as training_expansion
 from widthwise.training.trained import trained
 
 DEFAULT_WIDTH = 1024
-# With more rows the correction takes minutes, and holds only for networks that hardly have one.
-MOST_ROWS_AT_FINITE_WIDTH = 2000
-_WIDENINGS = 4
+# In rows times the root of the outputs. Past it the correction takes minutes, and holds only for
+# networks so wide that they hardly have one.
+_LARGEST_AT_FINITE_WIDTH = 2000
+_WIDTHS_TRIED, _WIDEST = 3, 2**20
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def make_plan(settings: Settings, x: Floats, y: Floats, *, shared_scale: bool = 
     # One noise in the targets' own units needs one scale for them all.
     data = standardise(x, y, shared_scale=shared_scale or settings.noise is not None)
     noise = settings.noise and settings.noise / (float(data.targets.scale[0]) or 1.0) ** 2
-    net = _affordable(settings, len(merge_repeats(data.x, data.y).x), len(data.x))
+    net = _affordable(settings, data)
     choose = [name for name in TUNABLE if getattr(settings, name) is None]
     net, noise, _ = tune(net, data.x, data.y, noise=noise, choose=choose, seed=settings.seed)
     stop = None
@@ -110,31 +111,33 @@ def make_plan(settings: Settings, x: Floats, y: Floats, *, shared_scale: bool = 
     return Plan(settings, data, net, noise, stop)
 
 
-def _affordable(settings: Settings, distinct: int, rows: int) -> Network:
+def _affordable(settings: Settings, data: Standardised) -> Network:
     """The network to tune. One that cannot fit in memory is refused before any tuning."""
     net, bayesian = settings.network(), settings.learning == "bayes"
-    size = rows if bayesian else distinct
+    rows = len(data.x if bayesian else merge_repeats(data.x, data.y).x)
+    large = rows * data.y.shape[1] ** 0.5 > _LARGEST_AT_FINITE_WIDTH
     open_width = settings.width is None and settings.method == "auto"
-    if settings.method == "infinite" or (open_width and size > MOST_ROWS_AT_FINITE_WIDTH):
+    if settings.method == "infinite" or (open_width and large):
         return net.replace(width=None)
     if not bayesian and not has_corner(net.phi):
-        training_expansion.require_room(net, size)
+        training_expansion.require_room(net, rows)
     elif bayesian and not net.is_deep_linear and settings.method != "large-depth":
-        bayes_expansion.require_room(net, size)
+        bayes_expansion.require_room(net, rows)
     return net
 
 
 def carry_out(plan: Plan) -> tuple[Plan, Fit]:
-    """Learn as planned. A width that was left open grows until theory answers for it."""
+    """Learn as planned. A width that was left open grows until theory holds, or to infinity."""
     if plan.settings.width is not None:
         return plan, _learn(plan)
-    for _ in range(_WIDENINGS):
+    for attempt in reversed(range(_WIDTHS_TRIED)):
         try:
             return plan, _learn(plan, budget=0)
-        except OutOfRange as refusal:
-            if refusal.width is None:  # no width would help, but real networks may
-                break
-            plan = plan._replace(net=plan.net.replace(width=refusal.width))
+        except TooNarrow as refusal:
+            practical = attempt and refusal.width and refusal.width <= _WIDEST
+            plan = plan._replace(net=plan.net.replace(width=refusal.width if practical else None))
+        except OutOfRange:  # no width would help, but real networks may
+            break
     return plan, _learn(plan)
 
 

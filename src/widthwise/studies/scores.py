@@ -2,21 +2,16 @@
 
 import numpy as np
 
-from widthwise.core.arrays import Floats
+from widthwise.core.arrays import Floats, root_mean_square
 
 Z95 = 1.959963984540054
-
-
-def root_mean_square(values: Floats) -> Floats:
-    """Over rows, without overflow."""
-    return np.hypot.reduce(np.abs(values), axis=0) / np.sqrt(len(values))
 
 
 def regression_scores(observed: Floats, mean: Floats, std: Floats) -> dict[str, Floats]:
     """For each output, the error and the share of rows inside their 95% interval."""
     errors, rounding = observed - mean, 1e-9 * np.abs(observed).max(axis=0)
     return {
-        "rmse": root_mean_square(errors),
+        "rmse": root_mean_square(errors, axis=0),
         "coverage": np.mean(np.abs(errors) <= Z95 * std + rounding, axis=0),
     }
 

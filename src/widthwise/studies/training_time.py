@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_count, as_inputs, as_targets
 from widthwise.core.limits import require_memory
-from widthwise.core.linalg import spectrum
-from widthwise.core.repeats import merge_repeats, row_groups
+from widthwise.core.repeats import counted_modes, merge_repeats, row_groups
 from widthwise.networks.mlp import Network
 from widthwise.prior.kernels import kernels
 from widthwise.training.frozen import flow_gain
@@ -63,14 +62,13 @@ def choose_time(
     predictions = np.zeros((len(times), *means.shape))
     for fold in np.unique(fold_of) if len(distinct) > 1 else ():
         held, kept = fold_of == fold, fold_of != fold
-        root_counts = np.sqrt(counts[kept])[:, None]
-        eigenvalues, vectors = spectrum(root_counts * ntk[np.ix_(kept, kept)] * root_counts.T)
-        vectors *= root_counts
+        eigenvalues, vectors = counted_modes(ntk[np.ix_(kept, kept)], counts[kept])
         modes = flow_gain(eigenvalues, times[:, None])[..., None] * (vectors.T @ means[kept])
         predictions[:, held] = ntk[np.ix_(held, kept)] @ vectors @ modes
 
     predictions = predictions[:, row_groups(x)]
     errors = np.mean((predictions - targets) ** 2, axis=1)
-    totals = errors.sum(axis=1)
+    # A geometric mean, so that a noisy output does not stop training for a clean one.
+    totals = np.exp(np.log(errors + 1e-6 * errors.max() + 1e-300).mean(axis=1))
     best = np.argmax(totals <= _AS_GOOD * totals.min())
     return TimeChoice(float(times[best]), errors[best], predictions[best].reshape(y.shape))

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from widthwise import simulate
 from widthwise.bayes.posterior import posterior
-from widthwise.core.arrays import Floats
+from widthwise.core.arrays import Floats, root_mean_square
 from widthwise.core.checks import as_count, as_inputs
 from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.results import Fit, Prediction
@@ -82,12 +82,13 @@ class Verification:
     def gap(self, theory: str) -> Gap:
         """The summary of `differences`, and their size beside the real networks' spread."""
         own, real = self.theories[theory], self.real
-        mean_in_se, variance_in_se = map(_size, self.differences(theory))
+        mean_in_se, variance_in_se = map(root_mean_square, self.differences(theory))
         return Gap(
             mean_in_se,
             variance_in_se,
-            mean=_size(own.mean - real.mean) / (_size(real.std) or 1.0),
-            variance=_size(own.variance - real.variance) / (_size(real.variance) or 1.0),
+            mean=root_mean_square(own.mean - real.mean) / (root_mean_square(real.std) or 1.0),
+            variance=root_mean_square(own.variance - real.variance)
+            / (root_mean_square(real.variance) or 1.0),
         )
 
     def verdict(self) -> str:
@@ -198,7 +199,3 @@ def _sample_work(
     if noise is None:
         return simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000) / 1000
     return simulate.posterior_work(net, x, y, noise=noise, draws=1000) / 1000
-
-
-def _size(values: Floats) -> float:
-    return float(np.sqrt(np.mean(values**2)))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from widthwise.core.arrays import Floats, blocks
+from widthwise.core.linalg import with_variances
 from widthwise.core.results import Fit, Moments
 from widthwise.training.neuron_sample import NeuronSample
 
@@ -70,10 +71,3 @@ class FlowEnsemble(Fit):
 
     def _summary(self) -> dict[str, str]:
         return super()._summary() | {"samples": str(self.samples)}
-
-
-def with_variances(joint: Floats, variance: Floats) -> Floats:
-    """A covariance that was sampled apart, with its correlations kept but with these variances."""
-    own = np.einsum("xixi->xi", joint)
-    scale = np.sqrt(np.maximum(variance, 0) / np.where(own > 0, own, np.inf))
-    return joint * np.multiply.outer(scale, scale)

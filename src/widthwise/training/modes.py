@@ -6,8 +6,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from widthwise.core.arrays import Floats
-from widthwise.core.linalg import spectrum
-from widthwise.core.repeats import DistinctRows
+from widthwise.core.repeats import DistinctRows, counted_modes
 from widthwise.training.frozen import flow_gain
 
 # After this many of its own time constants, even the slowest mode has converged.
@@ -27,9 +26,7 @@ class Modes:
     """
 
     def __init__(self, rows: DistinctRows, nngp: Floats, ntk: Floats) -> None:
-        root_counts = np.sqrt(rows.counts)[:, None]
-        rates, vectors = spectrum(root_counts * ntk * root_counts.T)
-        self.rates, self.vectors = rates[rates > 0], root_counts * vectors[:, rates > 0]
+        self.rates, self.vectors = counted_modes(ntk, rows.counts)
         self.targets = rows.y.T @ self.vectors
         self.nngp = self.project(nngp)
 

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_targets
 from widthwise.core.errors import InvalidInput, OutOfRange
-from widthwise.core.linalg import spectrum
+from widthwise.core.repeats import counted_modes
 from widthwise.networks.activations import Activation, has_corner
 from widthwise.networks.algorithms import (
     Algorithm,
@@ -76,12 +76,12 @@ def projectors(eigenvalues: ArrayLike, algorithm: Algorithm | None = None) -> Pr
     )
 
 
-def moving_modes(ntk: Floats) -> tuple[Floats, Floats]:
-    """The positive eigenvalues of a training NTK, and their vectors as columns."""
-    values, vectors = spectrum(ntk)
+def moving_modes(ntk: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """The `counted_modes` of a training NTK, which must have some."""
+    values, vectors = counted_modes(ntk, counts)
     if not values.any():
         raise OutOfRange("The NTK is zero on the training rows, so training moves nothing.")
-    return values[values > 0], vectors[:, values > 0]
+    return values, vectors
 
 
 def require_smooth(phi: Activation) -> None:
@@ -89,7 +89,7 @@ def require_smooth(phi: Activation) -> None:
     if has_corner(phi):
         raise OutOfRange(
             "Training has no 1/width expansion for ReLU or any activation with a corner: "
-            'use method="auto" or the simulator for real networks, or a smooth activation.'
+            'use a smooth activation, ww.simulate.trained or method="infinite".'
         )
 
 

@@ -142,7 +142,7 @@ class SingleFit(Fit):
         initial, g = map(np.asarray, jets.gradients(model, x))
         if not (np.isfinite(initial).all() and np.isfinite(g).all()):
             raise OutOfRange("The network's outputs or gradients are not finite on the rows of x.")
-        eigenvalues, vectors = moving_modes(g @ g.T)
+        eigenvalues, vectors = moving_modes(g @ g.T, np.ones(len(g)))
         g, d = vectors.T @ g, vectors.T @ (y.ravel() - initial)
         moves = np.asarray(
             jets.moves(model, x, vectors.T, g, d, projectors(eigenvalues, algorithm))

@@ -8,8 +8,9 @@ import math
 
 import numpy as np
 
-from widthwise.core.arrays import Floats, blocks, in_float64
+from widthwise.core.arrays import Floats, blocks, in_float64, root_mean_square
 from widthwise.core.errors import OutOfRange
+from widthwise.core.linalg import with_variances
 from widthwise.core.repeats import merge_repeats
 from widthwise.core.results import Fit, Moments
 from widthwise.gaussian.neurons import mean_and_error
@@ -56,10 +57,7 @@ class TensorEnsemble(Fit):
         self._x, targets, counts = merge_repeats(x, y.reshape(len(y), -1))
         _require_supported(net, len(self._x))
         self._prior = response(net, self._x)
-        # A row that occurs m times is kept once, with each of its legs scaled by sqrt(m).
-        root = np.sqrt(counts)[:, None]
-        self._eigenvalues, vectors = moving_modes(root * self._prior.ntk * root.T)
-        self._basis = root * vectors
+        self._eigenvalues, self._basis = moving_modes(self._prior.ntk, counts)
         self._y, self._nngp = (
             self._basis.T @ targets,
             self._basis.T @ self._prior.nngp @ self._basis,
@@ -88,12 +86,15 @@ class TensorEnsemble(Fit):
         probes = 0.6 * (self._x + np.roll(self._x, 1, axis=0))[:4]
         moments, frozen = self._marginals(probes)
         assert moments.terms is not None
-        errors = _rms(moments.mean_se), _rms(moments.variance_se)
+        errors = root_mean_square(moments.mean_se), root_mean_square(moments.variance_se)
         sizes = (
-            _rms(moments.mean - moments.terms["infinite width"]),
-            _rms(moments.variance - frozen),
+            root_mean_square(moments.mean - moments.terms["infinite width"]),
+            root_mean_square(moments.variance - frozen),
         )
-        floors = 0.01 * _rms(np.sqrt(frozen)) + 1e-12, 0.02 * _rms(frozen) + 1e-12
+        floors = (
+            0.01 * root_mean_square(np.sqrt(frozen)) + 1e-12,
+            0.02 * root_mean_square(frozen) + 1e-12,
+        )
         each = list(zip(errors, sizes, floors, strict=True))
         share = max(error / max(size, floor / 100) for error, size, floor in each)
         return share, all(error <= max(size / 3, floor) for error, size, floor in each)
@@ -119,11 +120,8 @@ class TensorEnsemble(Fit):
         moments, _ = self._marginals(x_test)
         if not covariance:
             return moments
-        joint = self._covariance(x_test)
-        # The joint draw has noise of its own: keep its correlations, with the rows' own variances.
-        own = np.einsum("xixi->xi", joint)
-        scale = np.sqrt(np.maximum(moments.variance, 0) / np.where(own > 0, own, np.inf))
-        return moments._replace(covariance=joint * np.multiply.outer(scale, scale))
+        joint = with_variances(self._covariance(x_test), moments.variance)
+        return moments._replace(covariance=joint)
 
     def _marginals(self, x_test: Floats) -> tuple[Moments, Floats]:
         """The rows' own moments, and their variance at infinite width."""
@@ -208,7 +206,3 @@ def _require_supported(net: Network, rows: int) -> None:
             f"The tensors of first order take at most {MAX_ROWS} distinct rows, not {rows:,}: "
             'use GradientFlow(), method="auto" or the simulator.'
         )
-
-
-def _rms(values: Floats | float) -> float:
-    return float(np.sqrt(np.mean(np.square(values))))

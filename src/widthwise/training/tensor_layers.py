@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from widthwise.core.arrays import Floats
+from widthwise.core.linalg import principal_root
 from widthwise.gaussian.neurons import (
     Neurons,
-    principal_root,
     white_points,
     widened,
 )

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from widthwise.core.arrays import Floats, in_float64
 from widthwise.core.checks import as_choice, as_count, as_inputs, as_number, as_targets
-from widthwise.core.errors import InvalidInput, OutOfRange
+from widthwise.core.errors import InvalidInput, OutOfRange, TooNarrow, after_simulation_failed
 from widthwise.core.repeats import merge_repeats
 from widthwise.core.results import Fit
 from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFlow, as_algorithm
@@ -17,7 +17,7 @@ from widthwise.training.expansion import Expansion
 from widthwise.training.flow_ensemble import FlowEnsemble
 from widthwise.training.frozen import Diverges, FrozenFit
 from widthwise.training.neuron_sample import NeuronSample
-from widthwise.training.trust import METHODS, TRUSTED, TooNarrow, refuse_as_noisy, require_trusted
+from widthwise.training.trust import METHODS, TRUSTED, refuse_as_noisy, require_trusted
 
 _FEWEST_NETWORKS, _AMPLE_NETWORKS, _MOST_NETWORKS = 100, 1000, 8000
 
@@ -133,30 +133,30 @@ def _real_networks(
     control = _control(net, x, y, algorithm) if isinstance(algorithm, GradientDescent) else None
     try:
         each = simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000) / 1000
-        obstacle = f"pass the budget of {budget:g} core-seconds, at about {each:.2g} each"
     except OutOfRange:
-        each, obstacle = math.nan, "not fit in memory"
+        raise after_simulation_failed(reason, "They would not fit in memory.") from None
     if not each * _FEWEST_NETWORKS <= budget:
-        cause, _, remedy = str(reason).partition(": ")
-        if not remedy or 'method="auto"' in remedy:
-            remedy = 'use method="infinite", or simulate.trained if you can wait.'
-        raise OutOfRange(
-            f"{cause.rstrip('.')}, and {_FEWEST_NETWORKS} real networks would {obstacle}: {remedy}",
-            reason.width,
+        raise after_simulation_failed(
+            reason,
+            f"{_FEWEST_NETWORKS} of them need about {each * _FEWEST_NETWORKS:,.0f} core-seconds, "
+            f"and the budget is {budget:g}.",
         )
     # Past an ample number, more networks are only worth a small share of the budget.
     networks = int(min(max(budget / 5 / each, _AMPLE_NETWORKS), budget / each, _MOST_NETWORKS))
     control = control or _control(net, x, y, algorithm)
-    fit = simulate.trained(
-        net,
-        x,
-        y,
-        algorithm=algorithm,
-        networks=networks,
-        seed=seed,
-        control=control,
-        budget=2 * budget,
-    )
+    try:
+        fit = simulate.trained(
+            net,
+            x,
+            y,
+            algorithm=algorithm,
+            networks=networks,
+            seed=seed,
+            control=control,
+            budget=2 * budget,
+        )
+    except OutOfRange as failure:
+        raise after_simulation_failed(reason, str(failure)) from None
     if isinstance(reason, TooNarrow):
         fit.expansion_parameter = reason.expansion_parameter
     return fit

@@ -3,19 +3,12 @@
 import math
 from typing import NoReturn
 
-from widthwise.core.errors import OutOfRange
+from widthwise.core.errors import OutOfRange, TooNarrow
 from widthwise.networks.mlp import Network
 
 METHODS = ("auto", "first-order", "infinite")
 # Up to here first order leaves about a fifth of the error: see `python -m validation.training`.
 TRUSTED = 0.15
-_OTHER_REMEDIES = 'a shorter training time, simulate.trained or method="infinite"'
-
-
-class TooNarrow(OutOfRange):
-    """A refusal that a wider network would cure."""
-
-    expansion_parameter = 0.0
 
 
 def require_trusted(net: Network, expansion_parameter: float, noise_excess: float = 0.0) -> None:
@@ -50,6 +43,5 @@ def _refuse(net: Network, cause: str, excess: float, expansion_parameter: float)
     assert net.widths is not None
     harmonic_width = net.depth / sum(1 / width for width in net.widths)
     width = 1 << math.ceil(math.log2(1.2 * min(excess, 1e300 / harmonic_width) * harmonic_width))
-    refusal = TooNarrow(f"{cause}: use a width of {width:,} or more, {_OTHER_REMEDIES}.", width)
-    refusal.expansion_parameter = expansion_parameter
-    raise refusal
+    remedy = f'use a width of {width:,} or more, a shorter training time or method="infinite"'
+    raise TooNarrow(f"{cause}: {remedy}.", width, expansion_parameter)
