@@ -18,8 +18,8 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 import widthwise.sklearn as ours
 from benchmarks.measure import print_table
 from widthwise.cli.tables.table import Reading, read_training_table
-from widthwise.studies.scores import log_density, regression_scores
-from widthwise.studies.standardising import Scaler
+from widthwise.studies.fitting.scores import log_density, regression_scores
+from widthwise.studies.fitting.standardising import Scaler
 
 SPLITS = 5
 FILES = {

@@ -10,7 +10,7 @@ import numpy as np
 import widthwise as ww
 from benchmarks.measure import cold_and_warm, in_fresh_process, peak_gigabytes, print_table
 from tests.cases import load, network_of
-from widthwise.simulate.chains import WARM_UP
+from widthwise.simulate.sampling.chains import WARM_UP
 
 CASE = next(case for case in load("posteriors") if case["name"] == "mpg-relu-d3-w256-p300")
 NET, NOISE = network_of(CASE), CASE["noise"]

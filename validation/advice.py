@@ -14,11 +14,11 @@ import widthwise as ww
 from benchmarks.measure import print_table
 from widthwise import simulate
 from widthwise.cli.tables.table import Reading, read_training_table
-from widthwise.studies.advice import advise
-from widthwise.studies.model import Regression
-from widthwise.studies.planning import Settings
-from widthwise.studies.scores import log_density
-from widthwise.studies.standardising import standardise
+from widthwise.studies.advice.report import advise
+from widthwise.studies.fitting.model import Regression
+from widthwise.studies.fitting.planning import Settings
+from widthwise.studies.fitting.scores import log_density
+from widthwise.studies.fitting.standardising import standardise
 
 SEEDS, ROWS = 5, 300
 TEACHERS = [("linear", 2), ("relu", 2), ("erf", 2), ("gelu", 2)]

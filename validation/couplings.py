@@ -12,7 +12,7 @@ import widthwise as ww
 from widthwise.core.arrays import in_float64
 from widthwise.gaussian.neurons import mean_and_error
 from widthwise.prior.response import response
-from widthwise.training.tensor_ensemble import TensorEnsemble
+from widthwise.training.tensors.ensemble import TensorEnsemble
 
 BATCHES = 20
 SCALES = {

@@ -3,6 +3,7 @@ from . import simulate as simulate
 from . import sklearn as sklearn
 from . import studies as studies
 from . import traceable as traceable
+from .bayes.evidence import log_evidence as log_evidence
 from .bayes.posterior import posterior as posterior
 from .core.errors import InvalidInput as InvalidInput
 from .core.errors import OutOfRange as OutOfRange
@@ -19,12 +20,12 @@ from .prior.couplings import Couplings as Couplings
 from .prior.couplings import couplings as couplings
 from .prior.kernels import Kernels as Kernels
 from .prior.kernels import kernels as kernels
-from .studies.advice import advise as advise
+from .studies.advice.report import advise as advise
 from .studies.verification import verify as verify
-from .training.curves import training_curve as training_curve
+from .training.flow.curves import training_curve as training_curve
 from .training.loss import expected_loss as expected_loss
 from .training.projectors import projectors as projectors
-from .training.single_network import SingleNetwork as SingleNetwork
+from .training.single.network import SingleNetwork as SingleNetwork
 from .training.trained import trained as trained
 
 __version__: str

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import widthwise as ww
 from tests.cases import each_case, network_of
 from widthwise.core.arrays import in_float64
-from widthwise.prior.shaped import feature_map, strengths
+from widthwise.prior.shaped.features import feature_map, strengths
 
 NET = ww.ShapedMLP(4, (300, 500, 200, 900), psi=-0.8, eta=0.3)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from widthwise.cli import run
-from widthwise.studies import advice
+from widthwise.studies.advice import report as advice
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from tests.oracles import ACTIVATIONS, gaussian_average
 from widthwise.core.arrays import in_float64
 from widthwise.gaussian.blurred import logistic_mixture
 from widthwise.gaussian.pair import arcsin
-from widthwise.gaussian.pairs import pair_averages
+from widthwise.gaussian.tables import pair_averages
 from widthwise.networks.activations import Cubic, LeakyReLU, as_activation, derivative
 
 ORDERS = [(2, 0), (1, 3), (2, 2), (4, 0), (3, 3), (2, 4)]

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 import widthwise as ww
 from tests.oracles import ACTIVATIONS, gaussian_average
 from validation.couplings import INPUTS, SCALES, discrepancy, shifts
-from widthwise.gaussian.pairs import pair_averages
 from widthwise.gaussian.powers import own_quartics, pair_quartics
+from widthwise.gaussian.tables import pair_averages
 from widthwise.networks.activations import as_activation
 from widthwise.prior.response import diagonal_response, response
 

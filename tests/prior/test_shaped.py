@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import widthwise as ww
-from widthwise.prior.shaped import feature_map, strengths
-from widthwise.prior.shaped_moments import prior_characteristic, prior_moment
+from widthwise.prior.shaped.features import feature_map, strengths
+from widthwise.prior.shaped.moments import prior_characteristic, prior_moment
 
 X = np.array([[0.9, 0.5, -0.3], [0.5, 0.1, -1.1]])
 

@@ -9,8 +9,8 @@ import widthwise as ww
 from tests.cases import each_case, network_of
 from tests.simulate import plain
 from widthwise import simulate
-from widthwise.simulate import ensemble
-from widthwise.simulate.pair_moments import PairMoments
+from widthwise.simulate.trainers import ensemble
+from widthwise.simulate.trainers.pair_moments import PairMoments
 
 NET = ww.MLP(1, 64, "tanh", weight_variance=1.5, bias_variance=0.1)
 X, Y, X_TEST = plain.table(8, features=10)

@@ -11,9 +11,9 @@ import widthwise as ww
 from tests.cases import each_case, load, network_of
 from tests.simulate import plain
 from widthwise import simulate
-from widthwise.simulate import marginal, sampled
-from widthwise.simulate.diagnostics import mixing, standard_error
-from widthwise.simulate.target import Target
+from widthwise.simulate.sampling import marginal, sampled
+from widthwise.simulate.sampling.diagnostics import mixing, standard_error
+from widthwise.simulate.sampling.target import Target
 
 LINEAR = load("deep_linear")[0]
 NET, (X, Y, X_TEST) = network_of(LINEAR), plain.data_of(LINEAR)
@@ -110,7 +110,7 @@ def test_chains_that_do_not_mix_are_an_error(monkeypatch):
     with pytest.raises(ww.OutOfRange, match="budget"):
         simulate.posterior(NET, X, Y, noise=0.1, draws=10**6, budget=5)
     # Chains that barely move, as they do in a stiff posterior.
-    monkeypatch.setattr("widthwise.simulate.hamiltonian._ANGLES", (0.01, 0.02))
+    monkeypatch.setattr("widthwise.simulate.sampling.hamiltonian._ANGLES", (0.01, 0.02))
     with pytest.raises(ww.OutOfRange, match=r"not mixed \(R-hat"):
         simulate.posterior(NET, X, Y, noise=0.1, draws=250)
 

@@ -9,8 +9,8 @@ from widthwise import simulate
 from widthwise.bayes.evidence import log_evidence
 from widthwise.plots.advice import plot_advice
 from widthwise.plots.canvas import new_figure
-from widthwise.studies.advice import advise
-from widthwise.studies.advice_diagnosis import criticality
+from widthwise.studies.advice.diagnosis import criticality
+from widthwise.studies.advice.report import advise
 
 NET = ww.MLP(1, 128, "erf")
 GRID = {"activations": ["linear"], "depths": [1, 2], "widths": [64, 256]}

@@ -3,7 +3,7 @@ import pytest
 
 import widthwise as ww
 from widthwise.bayes.evidence import log_evidence
-from widthwise.studies.tuning import tune
+from widthwise.studies.fitting.tuning import tune
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 3))

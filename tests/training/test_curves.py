@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import widthwise as ww
-from widthwise.training import curves
+from widthwise.training.flow import curves
 
 NET = ww.MLP(2, 96, "erf", weight_variance=1.5, bias_variance=0.1)
 X = np.random.default_rng(0).normal(size=(14, 4))[[0, *range(14)]]

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import widthwise as ww
 from tests.cases import each_case, network_of
-from widthwise.training import neuron_sample
-from widthwise.training.tensor_ensemble import TensorEnsemble
+from widthwise.training.flow import sample as neuron_sample
+from widthwise.training.tensors.ensemble import TensorEnsemble
 
 NET = ww.MLP(2, 256, "erf", weight_variance=1.5, bias_variance=0.1)
 

@@ -15,7 +15,7 @@ from validation.couplings import (
     discrepancy,
     ensemble_corrections,
 )
-from widthwise.training.tensor_ensemble import MAX_ROWS, TensorEnsemble
+from widthwise.training.tensors.ensemble import MAX_ROWS, TensorEnsemble
 
 NET = ww.MLP(2, (32, 48), "erf", **SCALES)
 FLOW = ww.GradientFlow()

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from widthwise.bayes.contractions import across_outputs
-from widthwise.bayes.expansion import Expansion, require_room
+from widthwise.bayes.first_order.contractions import across_outputs
+from widthwise.bayes.first_order.expansion import Expansion, require_room
 from widthwise.bayes.infinite import InfiniteWidth
 from widthwise.bayes.problem import Posterior, Problem
 from widthwise.bayes.scale_mixture import ScaleMixture, modes_of

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from numpy.typing import ArrayLike
 
 from widthwise.bayes.corrected import THRESHOLD, FirstOrder, Remainder, Resummed
-from widthwise.bayes.expansion import Expansion
+from widthwise.bayes.first_order.expansion import Expansion
 from widthwise.bayes.infinite import InfiniteWidth
-from widthwise.bayes.large_depth import LargeDepth
+from widthwise.bayes.large_depth.posterior import LargeDepth
 from widthwise.bayes.problem import Posterior, Problem, as_problem
 from widthwise.bayes.scale_mixture import deep_linear_posterior, is_exactly_solved
 from widthwise.core.arrays import in_float64

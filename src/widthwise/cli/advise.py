@@ -8,7 +8,7 @@ from typer import Option
 from widthwise.cli import options, output
 
 if TYPE_CHECKING:
-    from widthwise.studies.advice import Advice
+    from widthwise.studies.advice.report import Advice
 
 
 def advise(
@@ -39,9 +39,9 @@ def advise(
 
     with dask_executor(scheduler) as executor:
         from widthwise.cli.comparison import numeric_targets
-        from widthwise.studies import advice as study
-        from widthwise.studies.planning import Settings
-        from widthwise.studies.standardising import standardise
+        from widthwise.studies.advice import report as study
+        from widthwise.studies.fitting.planning import Settings
+        from widthwise.studies.fitting.standardising import standardise
 
         net = Settings("bayes", depth, width, activation, psi, eta, noise=noise).network()
         shared_scale = noise is not None or table.schema.classes is not None

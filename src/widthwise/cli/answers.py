@@ -8,9 +8,9 @@ import numpy as np
 from widthwise.cli import cautions, output
 from widthwise.cli.tables.table import Table
 from widthwise.core.arrays import root_mean_square
-from widthwise.studies.model import Classification, Regression
-from widthwise.studies.planning import DEFAULT_WIDTH, Plan, Settings
-from widthwise.studies.scores import Z95, regression_scores
+from widthwise.studies.fitting.model import Classification, Regression
+from widthwise.studies.fitting.planning import DEFAULT_WIDTH, Plan, Settings
+from widthwise.studies.fitting.scores import Z95, regression_scores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

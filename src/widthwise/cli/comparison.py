@@ -14,8 +14,8 @@ from widthwise.core.arrays import Floats
 from widthwise.core.errors import OutOfRange
 from widthwise.core.results import Prediction
 from widthwise.networks.algorithms import GradientFlow
-from widthwise.studies.calibration import class_targets
-from widthwise.studies.planning import Plan, Settings, carry_out, make_plan
+from widthwise.studies.fitting.calibration import class_targets
+from widthwise.studies.fitting.planning import Plan, Settings, carry_out, make_plan
 from widthwise.studies.verification import FEWEST_SAMPLES, affordable_samples, verify
 
 if TYPE_CHECKING:

@@ -22,8 +22,8 @@ def demo(
     from widthwise.cli.tables.table import hold_out, table_of
     from widthwise.plots import plot_predictions, plot_verification
     from widthwise.plots.canvas import new_figure
-    from widthwise.studies.model import Regression
-    from widthwise.studies.planning import Settings
+    from widthwise.studies.fitting.model import Regression
+    from widthwise.studies.fitting.planning import Settings
 
     x, y = load_diabetes(return_X_y=True)
     training, testing = hold_out(table_of(x, y, "progression"), seed)

@@ -47,7 +47,7 @@ def predict(
         testing = read_test_table(test, training.schema, reading)
 
     from widthwise.cli.answers import answer
-    from widthwise.studies.planning import Settings
+    from widthwise.studies.fitting.planning import Settings
 
     settings = Settings(
         learning, depth, width, activation, psi, eta, method, noise=noise, time=time, seed=seed

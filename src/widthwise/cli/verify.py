@@ -47,7 +47,7 @@ def verify(
 
     with dask_executor(scheduler) as executor:
         from widthwise.cli.comparison import Comparison
-        from widthwise.studies.planning import Settings
+        from widthwise.studies.fitting.planning import Settings
 
         settings = Settings(
             learning, depth, width, activation, psi, eta, method, noise=noise, time=time, seed=seed

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from widthwise.plots.canvas import GUIDE, REAL, literal, ready
-from widthwise.studies.advice import Advice
-from widthwise.studies.advice_sweep import TIE
+from widthwise.studies.advice.report import Advice
+from widthwise.studies.advice.sweep import TIE
 
 _MARKERS = "os^Dv<>"
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from widthwise.plots.canvas import FINITE, INFINITE, ready
-from widthwise.training.curves import TrainingCurve
+from widthwise.training.flow.curves import TrainingCurve
 from widthwise.training.loss import Loss
 
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widthwise.core.arrays import Floats
-from widthwise.gaussian.pairs import pair_averages
 from widthwise.gaussian.powers import own_quartics, pair_quartics
+from widthwise.gaussian.tables import pair_averages
 from widthwise.networks.activations import has_corner
 from widthwise.networks.mlp import Network
 

@@ -13,7 +13,7 @@ import numpy as np
 from widthwise.core.arrays import Floats, blocks, in_float64
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
-from widthwise.gaussian.pairs import pair_averages
+from widthwise.gaussian.tables import pair_averages
 from widthwise.networks.mlp import Network
 from widthwise.prior.kernels import layer_kernels
 from widthwise.prior.layer_map import Fluctuation, LayerMap, Pairs, Vector, dot

@@ -1,9 +1,9 @@
 """Real networks: the ground truth for every prediction. Nothing here uses the theory."""
 
-from widthwise.simulate.ensemble import SimulatedEnsemble, trained, trained_work
 from widthwise.simulate.prior_draws import PriorDraws, prior
-from widthwise.simulate.sampled import SimulatedPosterior, posterior, posterior_work
+from widthwise.simulate.sampling.sampled import SimulatedPosterior, posterior, posterior_work
 from widthwise.simulate.single import RealNetwork, network
+from widthwise.simulate.trainers.ensemble import SimulatedEnsemble, trained, trained_work
 
 __all__ = [
     "PriorDraws",

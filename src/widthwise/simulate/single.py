@@ -26,7 +26,7 @@ from widthwise.simulate.layers import (
     standard_layers,
 )
 from widthwise.simulate.tiles import in_tiles
-from widthwise.simulate.trainer import Trainer
+from widthwise.simulate.trainers.trainer import Trainer
 
 _forward = jax.jit(forward, static_argnums=0)
 

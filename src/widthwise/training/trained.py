@@ -13,10 +13,10 @@ from widthwise.core.repeats import merge_repeats
 from widthwise.core.results import Fit
 from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFlow, as_algorithm
 from widthwise.networks.mlp import Network, as_network
-from widthwise.training.expansion import Expansion
-from widthwise.training.flow_ensemble import FlowEnsemble
+from widthwise.training.flow.ensemble import FlowEnsemble
+from widthwise.training.flow.expansion import Expansion
+from widthwise.training.flow.sample import NeuronSample
 from widthwise.training.frozen import Diverges, FrozenFit
-from widthwise.training.neuron_sample import NeuronSample
 from widthwise.training.trust import METHODS, TRUSTED, refuse_as_noisy, require_trusted
 
 _FEWEST_NETWORKS, _AMPLE_NETWORKS, _MOST_NETWORKS = 100, 1000, 8000
@@ -107,7 +107,7 @@ def _first_order(
 def _tensors(
     net: Network, x: Floats, y: Floats, algorithm: Algorithm, seed: int, *, safe: bool
 ) -> Fit:
-    from widthwise.training.tensor_ensemble import TensorEnsemble
+    from widthwise.training.tensors.ensemble import TensorEnsemble
 
     fit = TensorEnsemble(net, x, y, algorithm, seed)
     if safe:

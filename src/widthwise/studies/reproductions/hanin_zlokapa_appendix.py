@@ -4,7 +4,7 @@ import numpy as np
 
 from widthwise.core.arrays import Floats
 from widthwise.studies.findings import Claim, Curve, Findings, Panel, growth, reproduction
-from widthwise.studies.power_law import reference_quantities
+from widthwise.studies.papers.power_law import reference_quantities
 
 _ROWS = (100_000, 400_000)
 _TOLERANCE = 0.05

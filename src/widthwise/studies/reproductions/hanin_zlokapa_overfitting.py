@@ -5,8 +5,8 @@ import numpy as np
 from widthwise.core.arrays import Floats
 from widthwise.networks.mlp import ShapedMLP
 from widthwise.studies.findings import Claim, Curve, Findings, Panel, reproduction
-from widthwise.studies.phases import NoiseSweep, noise_sweep
-from widthwise.studies.power_law import power_law_data
+from widthwise.studies.papers.phases import NoiseSweep, noise_sweep
+from widthwise.studies.papers.power_law import power_law_data
 
 _ROWS, _EXPONENT, _EFFECTIVE_DEPTH = 400, 1.5, 0.2
 _COLDNESS = np.linspace(1.0, 3.0, 9)

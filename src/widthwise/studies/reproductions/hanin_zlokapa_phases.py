@@ -6,7 +6,7 @@ import numpy as np
 
 from widthwise.networks.mlp import ShapedMLP
 from widthwise.studies.findings import Claim, Curve, Field, Findings, Panel, growth, reproduction
-from widthwise.studies.phases import PhaseDiagram, phase_diagram
+from widthwise.studies.papers.phases import PhaseDiagram, phase_diagram
 
 _PAPER = "Hanin and Zlokapa, "
 _NET = ShapedMLP(100, psi=0.5)

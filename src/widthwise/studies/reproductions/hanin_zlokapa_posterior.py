@@ -6,17 +6,17 @@ from widthwise.bayes.posterior import posterior
 from widthwise.core.arrays import Floats
 from widthwise.core.results import Prediction
 from widthwise.networks.mlp import ShapedMLP
-from widthwise.prior.shaped import feature_map
-from widthwise.studies.depth import (
+from widthwise.prior.shaped.features import feature_map
+from widthwise.studies.findings import Claim, Curve, Findings, Panel, growth, reproduction
+from widthwise.studies.papers.depth import (
     depth_gain,
     linearity_criterion,
     nonlinear_constant,
     predictive_cumulants,
 )
-from widthwise.studies.findings import Claim, Curve, Findings, Panel, growth, reproduction
-from widthwise.studies.geometry import inverse_feature_map
-from widthwise.studies.power_law import PowerLawData, power_law_data
-from widthwise.studies.self_averaging import (
+from widthwise.studies.papers.geometry import inverse_feature_map
+from widthwise.studies.papers.power_law import PowerLawData, power_law_data
+from widthwise.studies.papers.self_averaging import (
     data_dependent_features,
     self_averaged_evidence,
     self_averaged_prediction,

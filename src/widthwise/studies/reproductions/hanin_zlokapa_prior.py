@@ -7,13 +7,13 @@ import numpy as np
 from widthwise import simulate
 from widthwise.core.arrays import Floats
 from widthwise.networks.mlp import ShapedMLP
-from widthwise.prior.graph import graph_process
-from widthwise.prior.graph_loops import LoopStatistics, self_loop_statistics
 from widthwise.prior.kernels import nngp
-from widthwise.prior.shaped import feature_map, strengths
-from widthwise.prior.shaped_moments import prior_moment
+from widthwise.prior.shaped.features import feature_map, strengths
+from widthwise.prior.shaped.graph import graph_process
+from widthwise.prior.shaped.loops import LoopStatistics, self_loop_statistics
+from widthwise.prior.shaped.moments import prior_moment
 from widthwise.studies.findings import Claim, Curve, Findings, Panel, growth, reproduction
-from widthwise.studies.geometry import curvature, lift
+from widthwise.studies.papers.geometry import curvature, lift
 
 _PAPER = "Hanin and Zlokapa, "
 _SIGMAS = 4.0

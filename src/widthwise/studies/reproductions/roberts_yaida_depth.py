@@ -9,9 +9,9 @@ from widthwise import simulate
 from widthwise.core.arrays import Floats
 from widthwise.networks.criticality import critical_point
 from widthwise.networks.mlp import MLP
-from widthwise.studies.complexity import coupling_ratios, model_complexity
 from widthwise.studies.findings import Claim, Curve, Findings, Panel, growth, reproduction
-from widthwise.studies.information import (
+from widthwise.studies.papers.complexity import coupling_ratios, model_complexity
+from widthwise.studies.papers.information import (
     entropy,
     mutual_information,
     optimal_aspect_ratio,

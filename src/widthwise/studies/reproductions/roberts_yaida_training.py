@@ -14,8 +14,8 @@ from widthwise.networks.algorithms import (
 from widthwise.networks.mlp import MLP
 from widthwise.prior.kernels import kernels
 from widthwise.studies.findings import Claim, Curve, Findings, Panel, growth, reproduction
-from widthwise.studies.two_inputs import interpolation
-from widthwise.training.single_network import SingleNetwork
+from widthwise.studies.papers.two_inputs import interpolation
+from widthwise.training.single.network import SingleNetwork
 
 _WIDTHS = (64, 256, 1024)
 _SINGLE_NETWORKS = 31

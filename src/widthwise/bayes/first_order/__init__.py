@@ -1,0 +1,1 @@
+"""The 1/width change of a posterior, by sampling neurons. Start at `expansion`."""

@@ -1,0 +1,1 @@
+"""The closed forms of first order for deep shaped networks."""

@@ -1,0 +1,1 @@
+"""The prior of shaped networks: features, moments and the graph process."""

@@ -1,0 +1,1 @@
+"""The exact posterior of real networks. Start at `sampled`."""

@@ -1,0 +1,226 @@
+"""The exact posterior of a real network, by several chains of Hamiltonian Monte Carlo."""
+
+import functools
+import math
+from collections.abc import Callable
+from concurrent.futures import Executor
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from widthwise.core.arrays import Floats, blocks
+from widthwise.core.checks import as_count, as_inputs, as_number, as_targets
+from widthwise.core.errors import OutOfRange
+from widthwise.core.executors import as_executor, if_open, run_tasks
+from widthwise.core.linalg import with_variances
+from widthwise.core.progress import progress
+from widthwise.core.results import Moments
+from widthwise.networks.activations import has_corner
+from widthwise.networks.mlp import Network
+from widthwise.simulate.fit import SimulatedFit
+from widthwise.simulate.sampling.chains import WARM_UP, Record, Sampler
+from widthwise.simulate.sampling.diagnostics import BATCHES, mixing, standard_error
+from widthwise.simulate.sampling.evidence import log_evidence
+from widthwise.simulate.sampling.hamiltonian import MOST_STEPS, Chain, from_prior
+from widthwise.simulate.sampling.target import Target
+from widthwise.simulate.tiles import CELLS_A_PASS
+from widthwise.simulate.work import require_budget
+
+_KEPT_BYTES = 280e6
+_CHECKED_DRAWS = 256
+_ROUNDS = 8
+_EVIDENCE_BUDGETS = 2
+_PROBES = 8
+_LARGEST_RHAT = 1.05
+_LEAST_EFFECTIVE_DRAWS = 100
+# Each thinning in turn, if the R-hat that the one before it left is below this.
+_ATTEMPTS = ((1, math.inf), (3, math.inf), (9, 1.25))
+_SHORTEST_TRAJECTORY = 0.3
+_REMEDY = "use more noise, fewer rows or a wider network, or set output_scale nearer the targets'."
+
+
+def posterior(
+    net: Network,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    noise: float,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int = 0,
+    executor: Executor | None = None,
+    budget: float = math.inf,
+) -> "SimulatedPosterior":
+    """Sample the hidden weights of a real network given data, with the readout integrated out.
+
+    Args:
+        noise: The variance of the likelihood. 0 needs a last layer that can fit every row.
+        draws: How many to average over, from all chains together; rounded up. Chains that mix
+            slowly make up to nine moves a draw.
+        executor: Where to run the chains; by default on this machine's cores.
+        budget: Refuse once the counted work, in the units of `posterior_work`, would pass this.
+            The evidence, if it is asked for, may spend twice as much.
+
+    Raises:
+        OutOfRange: The chains have not mixed.
+    """
+    x = as_inputs(x)
+    y = as_targets(y, len(x))
+    target = Target(net, x, y, as_number(noise, "noise", at_least=0))
+    chains = as_count(chains, "chains", at_least=2)
+    each = BATCHES * math.ceil(as_count(draws, "draws") / chains / BATCHES)
+    seed = as_count(seed, "seed", at_least=0)
+    budget = as_number(budget, "budget", above=0, infinite=True)
+    return SimulatedPosterior(target, x, y, chains, each, seed, as_executor(executor), budget)
+
+
+def posterior_work(
+    net: Network, x: ArrayLike, y: ArrayLike, *, noise: float, draws: int = 1000, chains: int = 4
+) -> float:
+    """Roughly the core-seconds that `posterior` needs, from sizes and the noise alone."""
+    x = as_inputs(x)
+    y = as_targets(y, len(x))
+    target = Target(net, x, y, as_number(noise, "noise", at_least=0))
+    signal = float(np.mean(y**2)) or 1.0
+    stiffness = y.size * signal / max(noise, 1e-3 * signal) / min(target.widths)
+    kicks = 2 + (5 if has_corner(net.phi) else 2) * math.sqrt(stiffness)
+    moves = as_count(draws, "draws") + as_count(chains, "chains") * WARM_UP
+    return target.work(moves, moves * min(kicks, MOST_STEPS))
+
+
+class SimulatedPosterior(SimulatedFit):
+    """Draws of a real network from its posterior.
+
+    At most 280 MB of draws are kept. Any others are made by each `predict`, so memory stays
+    bounded; ask for all test rows in one call.
+
+    Attributes:
+        draws: How many are averaged over.
+        rhat, effective_draws: The largest split R-hat and the least effective sample size of the
+            likelihood, and of the prediction at points between training rows.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        x: Floats,
+        y: Floats,
+        chains: int,
+        each: int,
+        seed: int,
+        executor: Executor | None,
+        budget: float,
+    ) -> None:
+        super().__init__(x, y)
+        self.draws, self._each, self._seed, self._executor = chains * each, each, seed, executor
+        self._block_rows = max(CELLS_A_PASS // self._outputs, 1)
+        self._budget = budget
+        target.calibrate()
+        rng = np.random.default_rng(0)
+        probes = x[rng.integers(len(x), size=(2, _PROBES))].mean(axis=0)
+        states = [from_prior(target, (seed, 0, chain)) for chain in range(chains)]
+        self.rhat, self.effective_draws = 1.0, 0.0
+        for thinning, tolerable in _ATTEMPTS:
+            if self.rhat > tolerable:
+                break
+            self._sampler = Sampler(target, probes, thinning)
+            states = self._sample(states)
+            enough = min(_LEAST_EFFECTIVE_DRAWS, self.draws / 4)
+            if self.rhat <= _LARGEST_RHAT and self.effective_draws >= enough:
+                return
+        raise OutOfRange(
+            f"The chains have not mixed (R-hat {self.rhat:.3g}, {self.effective_draws:.0f} "
+            f"effective draws): ask for more draws, {_REMEDY}"
+        )
+
+    @property
+    def log_evidence(self) -> float:
+        """The log density of the targets. The first use anneals for it, which takes a while."""
+        return self._evidence[0]
+
+    @property
+    def log_evidence_se(self) -> float:
+        return self._evidence[1]
+
+    @functools.cached_property
+    def _evidence(self) -> tuple[float, float]:
+        target, budget = self._sampler.target, _EVIDENCE_BUDGETS * self._budget
+        return log_evidence(target, self.draws, self._seed, if_open(self._executor), budget)
+
+    def _sample(self, states: list[Chain]) -> list[Chain]:
+        """Warm up, then draw all that can be kept, and at least enough to judge the mixing."""
+        sampler, target = self._sampler, self._sampler.target
+        room = int(_KEPT_BYTES / (2 * target.size + 1000) / len(states))
+        checked = min(self._each, max(room // BATCHES * BATCHES, _CHECKED_DRAWS))
+        series = []
+        with progress("Sampling networks", WARM_UP + checked * sampler.thinning) as advance:
+            for block in blocks(WARM_UP, WARM_UP // 3):
+                before = states
+                states = self._each_chain(sampler.warm_up, [block], states)
+                self._require_hope(before, states, WARM_UP - block.stop)
+                advance(WARM_UP // 3)
+            self._records = [Record([], state) for state in states]
+            for block in blocks(checked, BATCHES * math.ceil(checked / BATCHES / _ROUNDS)):
+                draws, keep = block.stop - block.start, room - block.start
+                results = self._each_chain(sampler.record, [draws, keep], states)
+                states = [state for state, _, _ in results]
+                series.append([values for _, _, values in results])
+                if keep > 0:
+                    self._records = [
+                        Record(old.kept + new.kept, new.resume)
+                        for old, (_, new, _) in zip(self._records, results, strict=True)
+                    ]
+                advance(draws * sampler.thinning)
+        self.rhat, self.effective_draws = mixing(np.concatenate(series, axis=1))
+        return states
+
+    def _each_chain(self, function: Callable, arguments: list, states: list[Chain]) -> list:
+        task = functools.partial(function, *arguments)
+        return list(
+            run_tasks(
+                task, states, self._executor, "Sampling networks", self._sampler.target.floats
+            )
+        )
+
+    def _covariance_floats(self, rows: int) -> float:
+        return (12 + len(self._records)) * (rows * self._outputs) ** 2 + 32 * rows**2
+
+    def _require_hope(self, before: list[Chain], after: list[Chain], warming: int) -> None:
+        """Stop during the warm-up if the draws cannot mix, or cannot be afforded."""
+        if not all(np.isfinite(chain.log_likelihood) for chain in after) or (
+            np.median([chain.step for chain in after]) * MOST_STEPS < _SHORTEST_TRAJECTORY
+        ):
+            raise OutOfRange(f"The chains cannot mix, as the posterior is too narrow: {_REMEDY}")
+        (moves_before, kicks_before), (moves, kicks) = (
+            np.sum([(chain.moves, chain.kicks) for chain in chains], axis=0)
+            for chains in (before, after)
+        )
+        ahead = warming * len(after) + self.draws * self._sampler.thinning
+        kicks += ahead * (kicks - kicks_before) / (moves - moves_before)
+        work = self._sampler.target.work(moves + ahead, kicks)
+        require_budget("Sampling real networks", work, self._budget)
+
+    def _simulate(self, x_test: Floats, covariance: bool) -> Moments:
+        all_kept = len(self._records[0].kept) * self._sampler.target.block == self._each
+        average = functools.partial(self._sampler.average, x_test, covariance, self._each)
+        executor = None if all_kept else if_open(self._executor)
+        *parts, joints = zip(
+            *run_tasks(average, self._records, executor, "Predicting", self._sampler.target.floats),
+            strict=True,
+        )
+        means, scatters, variances = map(np.array, parts)
+        mean = means.mean(axis=(0, 1))
+        spreads = variances + scatters + (means - mean) ** 2
+        variance, joint = spreads.mean(axis=(0, 1)), None
+        if covariance:
+            within, centres = zip(*joints, strict=True)
+            between = np.cov(np.transpose(centres), ddof=0)
+            joint = with_variances(sum(within) / len(within) + between, variance)
+        return Moments(mean, variance, joint, standard_error(means), standard_error(spreads))
+
+    def _summary(self) -> dict[str, str]:
+        return super()._summary() | {
+            "draws": str(self.draws),
+            "effective_draws": f"{self.effective_draws:.0f}",
+            "rhat": f"{self.rhat:.3f}",
+        }

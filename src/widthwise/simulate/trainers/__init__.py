@@ -1,0 +1,1 @@
+"""Ensembles of real trained networks. Start at `ensemble`."""

@@ -1,0 +1,1 @@
+"""Which network the data prefers. Start at `report`."""

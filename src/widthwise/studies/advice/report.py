@@ -1,0 +1,223 @@
+"""Which depth, width and activation the data prefer, and why."""
+
+import textwrap
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from widthwise.bayes.corrected import THRESHOLD
+from widthwise.core.checks import as_count, as_inputs, as_number, as_targets
+from widthwise.core.errors import InvalidInput
+from widthwise.core.executors import as_executor
+from widthwise.networks.mlp import Network, as_network
+from widthwise.studies.advice.diagnosis import (
+    Criticality,
+    Spectrum,
+    aspect_ratios,
+    criticality,
+    spectrum_of,
+)
+from widthwise.studies.advice.sweep import Candidate, sweep
+from widthwise.studies.fitting.standardising import informative_rows
+from widthwise.studies.papers.depth import effective_depth
+
+LEGEND = "Log evidence less the best; = ties with the best, ? is out of theory's range."
+
+
+def advise(
+    net: Network,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    noise: float | None = None,
+    activations: Sequence[Any] = ("linear", "relu", "erf", "gelu"),
+    depths: Sequence[int] = (1, 2, 4),
+    widths: Sequence[int] = (64, 256, 1024),
+    rows: int = 300,
+    seed: int = 0,
+    executor: Executor | None = None,
+) -> "Advice":
+    """Judge `net` on these data, and rank it among other networks by finite-width evidence.
+
+    Args:
+        noise: By default each network's own best, as its output scale and bias variance are.
+        activations, depths, widths: The grid. It gains `net`, its activation, and infinite width.
+        rows: At most this many are used, as a seeded sample. Copies of a row count once.
+        executor: Where the sweep runs; by default on this machine's cores.
+    """
+    net, x = as_network(net), as_inputs(x)
+    y = as_targets(y, len(x)).reshape(len(x), -1)
+    noise = None if noise is None else as_number(noise, "noise", above=0)
+    seed = as_count(seed, "seed", at_least=0)
+    grid = {"activations": activations, "depths": depths, "widths": widths}
+    for name, values in grid.items():
+        if isinstance(values, str) or not np.iterable(values):
+            raise InvalidInput(f"{name} must be a list, not {values!r}.")
+    sizes = [[as_count(value, name) for value in grid[name]] for name in ("depths", "widths")]
+    usable = np.random.default_rng(seed).permutation(informative_rows(x, y))
+    sample = np.sort(usable[: as_count(rows, "rows", at_least=2)])
+    x, y = x[sample], y[sample]
+    if not (x.any() and y.any()):
+        raise InvalidInput("There is nothing to learn: the inputs or the targets are all zero.")
+    health, ratios = criticality(net, x), aspect_ratios(net, y.shape[1])
+    ranking, yours = sweep(
+        net, x, y, (activations, sizes[0], sizes[1]), noise, seed, as_executor(executor)
+    )
+    return Advice(net, len(x), x.shape[1], ranking, yours, health, *ratios, spectrum_of(x, y))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Advice:
+    """A ranking of networks, and a diagnosis of `net`. Print it for the sentences and the table.
+
+    Attributes:
+        rows, features: The size of the sample that was used.
+        ranking: Every candidate, best first; those beyond theory come last.
+        yours: The candidate with `net`'s activation, depth and width.
+        aspect_ratio: `net`'s depth / width.
+        optimal_aspect_ratio: Roberts and Yaida's optimum, if the activation has one.
+    """
+
+    net: Network
+    rows: int
+    features: int
+    ranking: list[Candidate]
+    yours: Candidate
+    criticality: Criticality
+    aspect_ratio: float
+    optimal_aspect_ratio: float | None
+    spectrum: Spectrum
+
+    @property
+    def best(self) -> Candidate:
+        """The first of the ranking, or a finite network that ties with it if it is infinite."""
+        return next((tie for tie in self.ties if tie.net.widths), self.ranking[0])
+
+    @property
+    def ties(self) -> list[Candidate]:
+        """The candidates that nothing beats by enough to matter."""
+        return [c for c in self.ranking if c.trusted and not self.ranking[0].beats(c)]
+
+    @property
+    def critical(self) -> bool:
+        return self.criticality.critical
+
+    @property
+    def effective_depth(self) -> float:
+        """`net`'s depth x rows / width: near 0 it is a kernel method."""
+        return effective_depth(self.net, self.rows)
+
+    @property
+    def depth_helps(self) -> bool:
+        """Whether a deeper network beats every one of the least depth."""
+        shallow, deep = self._shallow_and_deep()
+        return deep is not None and deep.beats(shallow)
+
+    def sentences(self) -> list[str]:
+        """The advice in words, one topic each."""
+        return [
+            self._on_the_choice(),
+            f"{self._on_depth()} {self.spectrum.sentence(self.rows, self.features)}",
+            f"{self.criticality.sentence(self.net)}{self._on_biases()}{self._on_the_aspect_ratio()}",
+            self._on_trust(),
+        ]
+
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        """A header, and a row for each activation and depth, best first; see `LEGEND`."""
+        by_size = sorted(self.ranking, key=lambda c: min(c.net.widths or [np.inf]))
+        widths = list(dict.fromkeys(c.net.width for c in by_size))
+        ties, top = self.ties, self.ranking[0].log_evidence
+        cells: dict[tuple[str, str], dict[Any, str]] = {}
+        for c in self.ranking:
+            mark = "=" if c in ties else " " if c.trusted else "?"
+            figure = (
+                f"{round(c.log_evidence - top, 1) + 0:.1f}"
+                if c.expansion_parameter < np.inf
+                else ""
+            )
+            cells.setdefault((c.activation, str(c.net.depth)), {})[c.net.width] = f"{figure} {mark}"
+        header = ["activation", "depth", *(f"width {w}" if w else "infinite" for w in widths)]
+        return header, [[*key, *(row.get(w, "") for w in widths)] for key, row in cells.items()]
+
+    def __repr__(self) -> str:
+        header, rows = self.table()
+        sizes = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+        lines = ["  ".join(map(str.rjust, row, sizes)).rstrip() for row in (header, *rows)]
+        paragraphs = [textwrap.fill(sentence, 100) for sentence in self.sentences()]
+        return "\n\n".join([*paragraphs, "\n".join([*lines, LEGEND])])
+
+    def _shallow_and_deep(self) -> tuple[Candidate, Candidate | None]:
+        """The best of the least depth, and the best of the others."""
+        trusted = [c for c in self.ranking if c.trusted]
+        shallow = min(trusted, key=lambda c: c.net.depth)
+        return shallow, next((c for c in trusted if c.net.depth > shallow.net.depth), None)
+
+    def _at_infinite_width(self, candidate: Candidate) -> float:
+        limit = candidate.net.replace(width=None)
+        return next(c.log_evidence for c in self.ranking if c.net == limit)
+
+    def _on_the_choice(self) -> str:
+        best, yours, ties = self.best, self.yours, self.ties
+        choice = f"On {self.rows:,} rows, the data prefer {best}."
+        if others := len(ties) - 1:
+            families = ", ".join(dict.fromkeys(tie.activation for tie in ties))
+            choice += f" Of the {len(self.ranking) - 1} others, {others} tie with it ({families})."
+        if not yours.trusted:
+            return f"{choice} Yours, {yours}, is too far from infinite width to be ranked."
+        if yours in ties:
+            return f"{choice} Yours, {yours}, is as good as any: keep it."
+        lag = best.log_evidence - yours.log_evidence
+        return f"{choice} Yours, {yours}, is {lag:.1f} behind in log evidence."
+
+    def _on_depth(self) -> str:
+        shallow, deep = self._shallow_and_deep()
+        if deep is None:
+            return "Only one depth was tried."
+        gain = deep.log_evidence - shallow.log_evidence
+        by_kernel = self._at_infinite_width(deep) - self._at_infinite_width(shallow)
+        error, verdict = np.hypot(deep.error, shallow.error), "makes no clear difference"
+        if deep.beats(shallow) or shallow.beats(deep):
+            verdict = "helps" if gain > 0 else "hurts"
+        return (
+            f"Depth {verdict}: the best deeper "
+            f"network, {deep}, scores {gain:+.1f} ± {error:.1f} against the best of "
+            f"depth {shallow.net.depth}. "
+            f"Of that, {by_kernel:+.1f} comes from its kernel, and {gain - by_kernel:+.1f} from "
+            "the features that finite width lets it learn."
+        )
+
+    def _on_biases(self) -> str:
+        fitted = self.yours.net.bias_variance
+        if abs(fitted - self.net.bias_variance) < 0.01:
+            return ""
+        return f" It was ranked with the bias variance that the data ask for, {fitted:.2g}."
+
+    def _on_the_aspect_ratio(self) -> str:
+        ratio, optimum = self.aspect_ratio, self.optimal_aspect_ratio
+        if not ratio:
+            return ""
+        if optimum is None:
+            return f" Its depth / width is {ratio:.2g}."
+        side = "below" if ratio < optimum else "above"
+        return (
+            f" Its depth / width is {ratio:.2g}, {side} the {optimum:.2g} at which fluctuations "
+            "between networks start to dominate."
+        )
+
+    def _on_trust(self) -> str:
+        yours, beyond = self.yours, sum(not c.trusted for c in self.ranking)
+        size = f"its effective depth, depth x rows / width, is {self.effective_depth:.2g}"
+        if yours.expansion_parameter < np.inf:
+            size += (
+                f", and its expansion parameter is {yours.expansion_parameter:.2g} against a "
+                f"limit of {THRESHOLD}"
+            )
+        if yours.trusted:
+            trust = f"Theory can be trusted for your network: {size}."
+        else:
+            trust = f"Theory does not hold for your network, so use real ones: {size}."
+        return trust + (f" It cannot judge {beyond} of the candidates." if beyond else "")

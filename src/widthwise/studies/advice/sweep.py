@@ -1,0 +1,155 @@
+"""Rank networks by their finite-width evidence."""
+
+import functools
+import math
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widthwise.bayes.evidence import Evidence, log_evidence
+from widthwise.core.arrays import Floats
+from widthwise.core.errors import OutOfRange
+from widthwise.core.executors import run_tasks
+from widthwise.networks.activations import LINEAR, as_activation
+from widthwise.networks.mlp import MLP, Network, Width
+from widthwise.studies.fitting.scores import root_mean_square
+from widthwise.studies.fitting.tuning import tune
+from widthwise.studies.papers.depth import effective_depth
+
+# Odds of under 7 to 1 are too weak to choose a network by.
+TIE = 2.0
+_LINEAR_REGIME = 0.15  # of the expansion parameter
+_MOST_SAMPLES = 3
+
+
+class Candidate(NamedTuple):
+    """A network with its noise, output scale and bias variance fitted.
+
+    Attributes:
+        error: The standard error of `log_evidence`.
+        trusted: Whether theory holds for it. If not, its evidence is only a guess.
+    """
+
+    net: Network
+    noise: float
+    log_evidence: float
+    error: float
+    expansion_parameter: float
+    trusted: bool
+
+    @property
+    def activation(self) -> str:
+        return activation_name(self.net)
+
+    def beats(self, other: "Candidate") -> bool:
+        """Whether its lead is large enough to matter, and more than sampling error."""
+        margin = TIE + 2 * math.hypot(self.error, other.error)
+        return self.log_evidence - other.log_evidence > margin
+
+    def __str__(self) -> str:
+        return f"{self.activation} at depth {self.net.depth}, width {self.net.width or 'infinite'}"
+
+
+def activation_name(net: Network) -> str:
+    activation = getattr(net, "activation", "shaped")
+    return (
+        activation
+        if isinstance(activation, str)
+        else getattr(activation, "__name__", repr(activation))
+    )
+
+
+def sweep(
+    own: Network,
+    x: Floats,
+    y: Floats,
+    grid: tuple[Sequence[Any], Sequence[int], Sequence[Width]],
+    noise: float | None,
+    seed: int,
+    executor: Executor | None,
+) -> tuple[list[Candidate], Candidate]:
+    """Every (activation, depth, width) of the grid and `own`, best first; and `own`'s entry.
+
+    Each activation and depth is also tried at infinite width, where theory always holds.
+    """
+    activations, depths, widths = grid
+    families = {as_activation(name): MLP(1, None, name) for name in activations}
+    if isinstance(own, MLP):
+        families[own.phi] = own.replace(width=None)
+    jobs: dict[Network, list[Width]] = {
+        family.replace(depth=depth): list(widths)
+        for depth in sorted(depths, reverse=True)
+        for family in families.values()
+    }
+    limit = own.replace(width=None)
+    jobs[limit] = list(dict.fromkeys([*jobs.get(limit, []), own.width]))
+    tasks = [
+        (net, its_widths, own.width if net == limit else None) for net, its_widths in jobs.items()
+    ]
+    # Tuning expects targets of size 1. The scale is fitted, so nothing is lost by giving it those.
+    unit = float(root_mean_square(y.ravel()))
+    score = functools.partial(_candidates, x, y, unit, noise, seed)
+    results = dict(zip(jobs, run_tasks(score, tasks, executor, "Comparing networks"), strict=True))
+    yours = next(c for c in results[limit] if c.net.width == own.width)
+    ranking = [candidate for candidates in results.values() for candidate in candidates]
+    return sorted(ranking, key=lambda c: (not c.trusted, -c.log_evidence)), yours
+
+
+def _candidates(
+    x: Floats, y: Floats, unit: float, noise: float | None, seed: int, task: tuple
+) -> list[Candidate]:
+    """One network at several widths, of which `measured` is never interpolated.
+
+    The widths share what infinite width chooses: their own choice gains far less than a tie. Once
+    the correction is small it is linear in 1 / width, so wider networks need no samples.
+    """
+    net, widths, measured = task
+    fit = functools.partial(tune, x=x, y=y / unit, noise=noise and noise / unit**2, seed=seed)
+    tuned = fit(net)
+    if net.phi == LINEAR and isinstance(net, MLP):
+        # Without biases a linear network is solved exactly, at any width.
+        bare = fit(net.replace(bias_variance=0.0), choose=["output_scale"])
+        tuned = bare if bare.log_evidence > tuned.log_evidence - TIE / 10 else tuned
+    net = tuned.net.replace(output_scale=unit * tuned.net.output_scale)
+    noise = tuned.noise * unit**2
+    limit = log_evidence(net, x, y, noise=noise).value
+    found: dict[Width, Evidence] = {None: Evidence(limit, 0.0, 0.0, True)}
+    anchor = None
+    for finite in sorted(
+        (net.replace(width=w) for w in widths if w), key=_narrowness, reverse=True
+    ):
+        if anchor is None or finite.width == measured:
+            found[finite.width] = evidence = _measured(finite, x, y, noise, seed, limit)
+            exact = finite.is_deep_linear and y.shape[1] == 1
+            small = evidence.trusted and evidence.expansion_parameter <= _LINEAR_REGIME
+            if small and not exact and isinstance(finite.width, int):
+                anchor = finite
+        else:
+            value, error, size, _ = found[anchor.width]
+            share = _narrowness(finite) / _narrowness(anchor)
+            value = limit + share * (value - limit)
+            found[finite.width] = Evidence(value, share * error, share * size, True)
+    return [Candidate(net.replace(width=width), noise, *found[width]) for width in found]
+
+
+def _narrowness(net: Network) -> float:
+    return effective_depth(net, 1)
+
+
+def _measured(
+    net: Network, x: Floats, y: Floats, noise: float, seed: int, limit: float
+) -> Evidence:
+    """The evidence, averaged over more samples if one is too rough. `limit` stands in for none."""
+    samples: list[Evidence] = []
+    for repeat in range(_MOST_SAMPLES):
+        try:
+            samples.append(log_evidence(net, x, y, noise=noise, seed=seed * _MOST_SAMPLES + repeat))
+        except OutOfRange:
+            return Evidence(limit, 0.0, math.inf, False)
+        value, error, size, _ = map(float, np.mean(samples, axis=0))
+        error /= math.sqrt(len(samples))
+        if error <= TIE / 2 or not samples[-1].trusted:
+            break
+    return Evidence(value, error, size, all(sample.trusted for sample in samples))

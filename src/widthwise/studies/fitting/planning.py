@@ -1,0 +1,149 @@
+"""Settle everything that the user of the command or an estimator leaves open."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from widthwise.bayes.first_order import expansion as bayes_expansion
+from widthwise.bayes.posterior import posterior
+from widthwise.core.arrays import Floats
+from widthwise.core.checks import as_choice, as_count, as_number
+from widthwise.core.errors import InvalidInput, OutOfRange, TooNarrow
+from widthwise.core.repeats import merge_repeats
+from widthwise.core.results import Fit
+from widthwise.networks.activations import NAMES, has_corner
+from widthwise.networks.algorithms import GradientFlow
+from widthwise.networks.mlp import MLP, Network, ShapedMLP, Width
+from widthwise.studies.fitting.standardising import Standardised, standardise
+from widthwise.studies.fitting.training_time import TimeChoice, choose_time
+from widthwise.studies.fitting.tuning import TUNABLE, tune
+from widthwise.training.flow import expansion as training_expansion
+from widthwise.training.trained import trained
+
+DEFAULT_WIDTH = 1024
+# In rows times the root of the outputs. Past it the correction takes minutes, and holds only for
+# networks so wide that they hardly have one.
+_LARGEST_AT_FINITE_WIDTH = 2000
+_WIDTHS_TRIED, _WIDEST = 3, 2**20
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user asks for. None means chosen; `noise` is in the targets' squared units."""
+
+    learning: str = "bayes"
+    depth: int | None = None
+    width: Width = None
+    activation: Any = None
+    psi: float | None = None
+    eta: float | None = None
+    method: str = "auto"
+    weight_variance: float | None = None
+    bias_variance: float | None = None
+    output_scale: float | None = None
+    noise: float | None = None
+    time: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        as_choice(self.learning, "learning", ("bayes", "training"))
+        as_count(self.seed, "seed", at_least=0)
+        if self.noise is not None:
+            as_number(self.noise, "noise", at_least=0)
+            if self.learning != "bayes":
+                raise InvalidInput(
+                    "A noise applies only to Bayesian learning; training has a time."
+                )
+        if self.learning != "bayes" and self.method in ("resummed", "large-depth"):
+            raise InvalidInput(f"The method {self.method} applies only to Bayesian learning.")
+        if isinstance(self.activation, str):
+            as_choice(self.activation, "activation", (*NAMES, "shaped"))
+        if self.time is not None:
+            GradientFlow(self.time)
+            if self.learning != "training":
+                raise InvalidInput("A time applies only when the learning is by training.")
+        self.network()
+
+    def network(self) -> Network:
+        """The network before tuning."""
+        width = DEFAULT_WIDTH if self.width is None else self.width
+        scale = 1.0 if self.output_scale is None else self.output_scale
+        shaped = self.activation == "shaped"
+        listed = len(width) if isinstance(width, list | tuple) else None
+        depth = (listed or (16 if shaped else 2)) if self.depth is None else self.depth
+        if shaped:
+            if (self.weight_variance, self.bias_variance) != (None, None):
+                raise InvalidInput("A shaped network's variances are fixed by its depth and eta.")
+            psi = -0.5 if self.psi is None else self.psi
+            return ShapedMLP(depth, width, psi, self.eta or 0.0, output_scale=scale)
+        if (self.psi, self.eta) != (None, None):
+            raise InvalidInput("psi and eta apply only to the shaped activation.")
+        return MLP(
+            depth,
+            width,
+            "erf" if self.activation is None else self.activation,
+            weight_variance=self.weight_variance,
+            bias_variance=self.bias_variance,
+            output_scale=scale,
+        )
+
+
+class Plan(NamedTuple):
+    """A standardised table with its tuned network and noise; `stop` is None unless it trains."""
+
+    settings: Settings
+    data: Standardised
+    net: Network
+    noise: float
+    stop: TimeChoice | None
+
+
+def make_plan(settings: Settings, x: Floats, y: Floats, *, shared_scale: bool = False) -> Plan:
+    """Standardise, tune by the evidence and, for training, choose the time by cross-validation."""
+    # One noise in the targets' own units needs one scale for them all.
+    data = standardise(x, y, shared_scale=shared_scale or settings.noise is not None)
+    noise = settings.noise and settings.noise / (float(data.targets.scale[0]) or 1.0) ** 2
+    net = _affordable(settings, data)
+    choose = [name for name in TUNABLE if getattr(settings, name) is None]
+    net, noise, _ = tune(net, data.x, data.y, noise=noise, choose=choose, seed=settings.seed)
+    stop = None
+    if settings.learning == "training":
+        stop = choose_time(net, data.x, data.y, time=settings.time, seed=settings.seed)
+    return Plan(settings, data, net, noise, stop)
+
+
+def _affordable(settings: Settings, data: Standardised) -> Network:
+    """The network to tune. One that cannot fit in memory is refused before any tuning."""
+    net, bayesian = settings.network(), settings.learning == "bayes"
+    rows = len(data.x if bayesian else merge_repeats(data.x, data.y).x)
+    large = rows * data.y.shape[1] ** 0.5 > _LARGEST_AT_FINITE_WIDTH
+    open_width = settings.width is None and settings.method == "auto"
+    if settings.method == "infinite" or (open_width and large):
+        return net.replace(width=None)
+    if not bayesian and not has_corner(net.phi):
+        training_expansion.require_room(net, rows)
+    elif bayesian and not net.is_deep_linear and settings.method != "large-depth":
+        bayes_expansion.require_room(net, rows)
+    return net
+
+
+def carry_out(plan: Plan) -> tuple[Plan, Fit]:
+    """Learn as planned. A width that was left open grows until theory holds, or to infinity."""
+    if plan.settings.width is not None:
+        return plan, _learn(plan)
+    for attempt in reversed(range(_WIDTHS_TRIED)):
+        try:
+            return plan, _learn(plan, budget=0)
+        except TooNarrow as refusal:
+            practical = attempt and refusal.width and refusal.width <= _WIDEST
+            plan = plan._replace(net=plan.net.replace(width=refusal.width if practical else None))
+        except OutOfRange:  # no width would help, but real networks may
+            break
+    return plan, _learn(plan)
+
+
+def _learn(plan: Plan, **options: Any) -> Fit:
+    options |= {"method": plan.settings.method, "seed": plan.settings.seed}
+    x, y = plan.data.x, plan.data.y
+    if plan.stop is None:
+        return posterior(plan.net, x, y, noise=plan.noise, **options)
+    return trained(plan.net, x, y, algorithm=GradientFlow(plan.stop.time), **options)

@@ -1,0 +1,1 @@
+"""The ensemble under gradient flow, by training sampled neurons. Start at `expansion`."""

@@ -1,0 +1,243 @@
+"""The ensemble under gradient flow, to first order in 1/width, at any times.
+
+With C the map from something added to the output to what is left of it after training, and c its
+action on a constant, the one-neuron orders d1 to d4 of `neuron` give
+
+    mean       = infinite width + C H1 u + sum over layers of E[C d4] / width
+    covariance = c (K + K1) c + sym(C H1 u, c f0)
+               + sum over layers of E[(C d2)(C d2) + sym(C d1, C d3) + sym(c f0, C d4)] / width
+
+K1 and H1 are the shifts of the mean kernels, and u is the integral of the residual. Those terms are
+exact; the sums are sampled. Arrays here are (times, outputs, rows), or broadcast to it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from widthwise.core.arrays import Floats
+from widthwise.core.errors import OutOfRange
+from widthwise.core.limits import require_memory
+from widthwise.core.repeats import DistinctRows
+from widthwise.networks.algorithms import GradientDescent
+from widthwise.networks.mlp import Network
+from widthwise.prior.response import diagonal_response, response
+from widthwise.training.flow.draws import Batch, Field, LayerDraws, Setting, View
+from widthwise.training.flow.modes import Clock, Modes, decay_span, make_clock
+from widthwise.training.frozen import descent_gain, flow_gain, require_stable
+from widthwise.training.projectors import require_smooth
+
+# Up to this rate times the largest eigenvalue, descent has flow's correction to about a tenth.
+_SMALL_STEP = 0.25
+# Past this spread of decay rates, or outside these scales, float32 would add to the noise.
+_FLOAT32_SPAN, _FLOAT32_SCALE = 1e6, 1e5
+
+
+class Exact(NamedTuple):
+    """The moments at infinite width, and what the mean kernels' shifts add to them.
+
+    The variances are (times, 1, rows) or, between rows, (times, rows, rows).
+    """
+
+    mean: Floats
+    variance: Floats
+    mean_shift: Floats
+    variance_shift: Floats
+    initial_variance: Floats
+
+
+class Estimates(NamedTuple):
+    """One layer's corrections by each group of a batch, as (times, outputs, groups, rows).
+
+    `parts` stacks the mean's three parts. `control` has the mean 0, and follows their noise.
+    """
+
+    parts: Floats
+    variance: Floats
+    control: Floats
+
+
+def require_room(net: Network, rows: int) -> None:
+    """Refuse at once a table whose correction does not fit in memory."""
+    job = 'The 1/width correction, which method="infinite" leaves out,'
+    require_memory(job, rows, lambda size: (20 * net.depth + 22) * size**2)
+
+
+class Expansion:
+    """The expansion for given training rows and times.
+
+    Attributes:
+        layers: The source of each hidden layer's neurons.
+        batch_work: The nominal core-seconds that drawing one batch takes.
+    """
+
+    def __init__(
+        self,
+        net: Network,
+        rows: DistinctRows,
+        times: Floats,
+        seed: int,
+        descent: GradientDescent | None = None,
+    ) -> None:
+        """With `descent`, infinite width takes its exact steps, and flow gives the correction."""
+        require_smooth(net.phi)
+        size, outputs = rows.y.shape
+        require_room(net, size)
+        self.net, self.x = net, rows.x
+        prior = response(net, rows.x)
+        self.modes = modes = Modes(rows, prior.nngp, prior.ntk)
+        clock = make_clock(modes, times)
+        self.clock = clock = _with_steps(clock, modes, descent) if descent else clock
+        self._nngp_shift = modes.project(prior.nngp_shift)
+        self._ntk_shift = modes.project(prior.ntk_shift)
+        initial = np.diag(prior.nngp)
+        self._initial_shift = float(
+            np.mean(np.abs(np.diag(prior.nngp_shift)) / np.where(initial > 0, initial, np.inf))
+        )
+
+        scales = [initial.max(), *(layer.variance.max() for layer in prior.layers)]
+        tame = all(1 / _FLOAT32_SCALE < scale < _FLOAT32_SCALE for scale in scales)
+        tame = tame and float(np.max(rows.y**2)) < _FLOAT32_SCALE
+        single = tame and decay_span(modes, times.max()) < _FLOAT32_SPAN
+        cells = len(clock.gains) * outputs * size
+        batch = 128 if cells < 1 << 13 else 64 if cells < 1 << 15 else 32
+        self.learned = float(modes.rates @ clock.gains[-1])
+        # The more modes are learned, the smaller is the share of the noise that a group shares.
+        groups = batch // (2 if self.learned < 30 else 4)
+        dtype = np.float32 if single else np.float64
+        self._initial = Field(prior.nngp)
+        late = clock.feedback.shape[1]
+        sizes = batch, groups, batch * (6 if late == 1 else 12)
+        self.setting = Setting(
+            net.phi,
+            rows.counts,
+            modes,
+            clock,
+            self._initial,
+            _hurry_weights(modes, times),
+            dtype,
+            *sizes,
+        )
+        self.layers = [
+            LayerDraws(self.setting, layer, index == net.depth - 1, (seed, index))
+            for index, layer in enumerate(prior.layers)
+        ]
+        products = 50 + 6 * len(clock.gains) + 8 * late
+        passes = 300 + 70 * len(clock.gains) + 90 * late
+        per_cell = (2 * size * products / 80e9 + passes * 0.5e-9) * (1 if single else 2)
+        self.batch_work = 3e-3 + batch * outputs * size * per_cell
+
+    def parameter(self, figures: Floats) -> float:
+        """The expansion parameter, from each layer's mean figures of `LayerDraws.draw`.
+
+        It is the largest of three. Jitter + move: the NTK's squared relative noise where training
+        feels it, and the squared relative travel of the preactivations. Hurry: the share by which
+        first order shortens the parameters' path, as the NTK grows where the residual is. And the
+        relative shift of the initial variance.
+        """
+        jitter, move, *hurry = [1 / layer.width for layer in self.layers] @ figures
+        energy = self.modes.energies @ self.clock.gains[-1]
+        sizes = np.array([jitter / (energy or 1.0) + move, *hurry, self._initial_shift])
+        return float(sizes.max()) if np.isfinite(sizes).all() else np.inf
+
+    def at(self, x_test: Floats, joint: bool = False) -> tuple[Exact, list[View]]:
+        """The exact terms at these rows and each layer's view; with `joint`, between the rows."""
+        modes, clock = self.modes, self.clock
+        cross = response(self.net, self.x, x_test)
+        own = response(self.net, x_test) if joint else diagonal_response(self.net, x_test)
+        nngp, nngp_shift, ntk, ntk_shift = (modes.vectors.T @ kernel for kernel in cross[1:])
+
+        def both_ways(a: Floats, b: Floats) -> Floats:
+            return a.T @ b + b.T @ a if joint else 2 * np.sum(a * b, axis=0, keepdims=True)
+
+        moments = []
+        for gains, feedback in zip(clock.read_gains, clock.read_feedback, strict=True):
+            weights = gains[:, None] * ntk
+            answer = clock.gains[-len(feedback) :].T @ feedback * self._ntk_shift
+            shift = gains[:, None] * ntk_shift + answer @ ntk
+            explained = modes.nngp @ weights
+            half_shift = self._nngp_shift @ weights / 2 - nngp_shift
+            variance = own.nngp + both_ways(weights, explained / 2 - nngp)
+            change = both_ways(weights, half_shift) + both_ways(shift, explained - nngp)
+            means = modes.targets @ weights, modes.targets @ shift
+            moments.append((means[0], variance, means[1], own.nngp_shift + change, own.nngp))
+        initial = self._initial.loadings(cross.nngp)
+        views = [
+            draws.view(across, among, ntk, initial)
+            for draws, across, among in zip(self.layers, cross.layers, own.layers, strict=True)
+        ]
+        return Exact(*map(np.array, zip(*moments, strict=True))), views
+
+
+def _with_steps(clock: Clock, modes: Modes, descent: GradientDescent) -> Clock:
+    largest = modes.rates.max(initial=0.0)
+    require_stable(descent.rate, largest)
+    if descent.rate * largest > _SMALL_STEP:
+        raise OutOfRange(
+            "First order follows gradient descent only in small steps, or on a few rows to the end "
+            f"of training: use a rate under {_SMALL_STEP / largest:.3g}, "
+            "or GradientFlow(time=rate * steps)."
+        )
+    if descent.steps is None:
+        return clock
+    return clock._replace(read_gains=descent_gain(modes.rates, descent.rate, descent.steps)[None])
+
+
+def _hurry_weights(modes: Modes, times: Floats) -> Floats:
+    """(times, modes): each mode's weight in the relative change of the squared path length.
+
+    A mode that is still decaying saturates, which first order cannot follow: against real networks
+    its hurry does about five times the harm of a converged mode's.
+    """
+    lengths = flow_gain(modes.rates, times[:, None]) ** 2 @ (modes.rates * modes.energies)
+    harm = (1 + 5 * np.exp(-modes.rates * times[:, None] / 4)) / 3
+    return harm * modes.rates / np.where(lengths > 0, lengths, np.inf)[:, None]
+
+
+def estimates(
+    layer: LayerDraws, view: View, batch: Batch, number: int, slopes: Floats
+) -> Estimates:
+    """A batch's corrections at the view's rows, less `slopes` times the control."""
+    (first, second, bent, third, fourth, q_slope), left = layer.read(view, batch, number)
+    weights = batch.record.weights.astype(np.float64)
+    control = weights @ second
+    parts = np.array([part - slope * control for part, slope in zip(fourth, slopes, strict=True)])
+    variance = weights @ (second * (second + 2 * bent) + 2 * first * third)
+    variance += 2 * (left * parts.sum(axis=0) + view.fresh_q * q_slope)
+    return Estimates(parts / layer.width, variance / layer.width, control / layer.width)
+
+
+def covariance_estimate(
+    layer: LayerDraws, view: View, batch: Batch, number: int, slopes: Floats
+) -> Floats:
+    """A batch's correction of the last time's covariance, as (outputs, rows, outputs, rows)."""
+    (first, second, bent, third, fourth, q_slope), left = layer.read(view, batch, number)
+    weights = batch.record.weights.astype(np.float64)
+    each = weights.mean(axis=0)[:, None]
+    total = (sum(fourth) - slopes.sum() * (weights @ second)) / len(weights)
+    a = np.concatenate([each * second, each * first, left], axis=2)[-1]
+    b = np.concatenate([second / 2 + bent, third, total], axis=2)[-1]
+    half = np.tensordot(a, b, (1, 1))
+    for output in range(len(half)):
+        half[output, :, output] += q_slope[-1, 0].mean(axis=0)[:, None] * view.fresh_q
+    return (half + half.transpose(2, 3, 0, 1)) / layer.width
+
+
+class Tally:
+    """The running mean of independent values along axis -2, and its squared standard error."""
+
+    def __init__(self) -> None:
+        self.count, self._sum, self._squares = 0, np.zeros(()), np.zeros(())
+
+    def add(self, values: Floats) -> None:
+        self.count += values.shape[-2]
+        self._sum = self._sum + values.sum(axis=-2)
+        self._squares = self._squares + np.sum(values**2, axis=-2)
+
+    @property
+    def mean(self) -> Floats:
+        return self._sum / self.count
+
+    @property
+    def noise(self) -> Floats:
+        return np.maximum(self._squares / self.count - self.mean**2, 0) / (self.count - 1)

@@ -1,0 +1,1 @@
+"""The ensemble at the end of training, from the tensors of couplings."""

@@ -1,0 +1,208 @@
+"""The ensemble at the end of training, to first order in 1/width, from the tensors of couplings.
+
+Outputs, residuals and training time are all averaged exactly, so only a neuron's preactivations
+are sampled. That serves every algorithm, but a test row costs rows^3, so it is for a few rows.
+"""
+
+import math
+
+import numpy as np
+
+from widthwise.core.arrays import Floats, blocks, in_float64, root_mean_square
+from widthwise.core.errors import OutOfRange
+from widthwise.core.linalg import with_variances
+from widthwise.core.repeats import merge_repeats
+from widthwise.core.results import Fit, Moments
+from widthwise.gaussian.neurons import mean_and_error
+from widthwise.gaussian.tables import pair_averages
+from widthwise.networks.algorithms import Algorithm
+from widthwise.networks.mlp import Network
+from widthwise.prior.response import response
+from widthwise.training.projectors import moving_modes, projectors, require_smooth
+from widthwise.training.tensors.layers import Layers
+from widthwise.training.tensors.terms import TERMS, RowTerms, Wick
+
+MAX_ROWS = 40
+_FEWEST_POINTS, _MOST_POINTS = 256, 1 << 14
+_WORK_PER_ROW = 1.5e7  # points of a scramble, times layers, times rows^3
+_ERROR_SHARE = 0.1
+_BLOCK_ENTRIES = 1 << 15
+
+
+class TensorEnsemble(Fit):
+    """Trained networks at first order. The mean's terms are "infinite width" and the `TERMS`.
+
+    Attributes:
+        jitter: The NTK's squared relative noise, where training feels it.
+        move: The squared relative travel of the preactivations.
+        points: Sobol points in each scramble; if not given, as many as the error needs.
+        resolved: Whether the standard errors are within a third of the correction, or 1% of the
+            predictive standard deviation, on probe rows between the training rows.
+    """
+
+    method = "first-order"
+
+    @in_float64
+    def __init__(
+        self,
+        net: Network,
+        x: Floats,
+        y: Floats,
+        algorithm: Algorithm,
+        seed: int = 0,
+        points: int | None = None,
+    ) -> None:
+        super().__init__(x, y)
+        self.net, self.algorithm, self._seed = net, algorithm, seed
+        self._x, targets, counts = merge_repeats(x, y.reshape(len(y), -1))
+        _require_supported(net, len(self._x))
+        self._prior = response(net, self._x)
+        self._eigenvalues, self._basis = moving_modes(self._prior.ntk, counts)
+        self._y, self._nngp = (
+            self._basis.T @ targets,
+            self._basis.T @ self._prior.nngp @ self._basis,
+        )
+        z = projectors(self._eigenvalues, algorithm)
+        self._wick = Wick(self._eigenvalues, self._basis, self._y, self._nngp, z)
+
+        noise, self.resolved = self._sample(points or _FEWEST_POINTS)
+        affordable = min(_WORK_PER_ROW / (net.depth * len(self._x) ** 3), _MOST_POINTS)
+        wanted = min(2 * _FEWEST_POINTS * (noise / _ERROR_SHARE) ** 2, affordable)
+        if points is None and wanted >= 2 * _FEWEST_POINTS:
+            _, self.resolved = self._sample(1 << int(math.log2(wanted)))
+        self.jitter, self.move = self._diagnostics()
+        self.expansion_parameter = self.jitter + self.move
+
+    @in_float64
+    def mean(self, x_test: Floats) -> Floats:
+        """The mean at checked rows, which has a value even where the variance is negative."""
+        return self._marginals(x_test)[0].mean.reshape(len(x_test), *self._output_shape)
+
+    def _sample(self, points: int) -> tuple[float, bool]:
+        """Take the training rows' terms; report the errors as a share of the correction."""
+        self.points = points
+        terms = self._row_terms(self._layers(self._x), slice(0, len(self._x)))
+        self._training = RowTerms(*(np.einsum("rx...,xa->ra...", t, self._basis) for t in terms))
+        probes = 0.6 * (self._x + np.roll(self._x, 1, axis=0))[:4]
+        moments, frozen = self._marginals(probes)
+        assert moments.terms is not None
+        errors = root_mean_square(moments.mean_se), root_mean_square(moments.variance_se)
+        sizes = (
+            root_mean_square(moments.mean - moments.terms["infinite width"]),
+            root_mean_square(moments.variance - frozen),
+        )
+        floors = (
+            0.01 * root_mean_square(np.sqrt(frozen)) + 1e-12,
+            0.02 * root_mean_square(frozen) + 1e-12,
+        )
+        each = list(zip(errors, sizes, floors, strict=True))
+        share = max(error / max(size, floor / 100) for error, size, floor in each)
+        return share, all(error <= max(size / 3, floor) for error, size, floor in each)
+
+    def _diagnostics(self) -> tuple[float, float]:
+        residuals = np.einsum("aibi->ab", self._wick.residuals)
+        noise = np.diag(self._training.jitter.mean(axis=0)) @ (1 / self._eigenvalues)
+        energy = np.diag(residuals) @ (1 / self._eigenvalues)
+        solve = self._basis / self._eigenvalues
+        pulls = solve @ residuals @ solve.T
+        move = 0.0
+        for layer in self._prior.layers:
+            (slopes,) = pair_averages(
+                self.net.phi, [(1, 1)], layer.variance, layer.nngp, layer.variance
+            ).values()
+            travel = np.diag(layer.ntk @ (slopes * layer.chi * pulls) @ layer.ntk)
+            move += (
+                np.mean(travel / np.where(layer.variance > 0, layer.variance, np.inf)) / layer.width
+            )
+        return float(noise / energy) if energy else 0.0, float(move)
+
+    def _moments(self, x_test: Floats, covariance: bool) -> Moments:
+        moments, _ = self._marginals(x_test)
+        if not covariance:
+            return moments
+        joint = with_variances(self._covariance(x_test), moments.variance)
+        return moments._replace(covariance=joint)
+
+    def _marginals(self, x_test: Floats) -> tuple[Moments, Floats]:
+        """The rows' own moments, and their variance at infinite width."""
+        layers = self._layers(x_test)
+        weights, unexplained = self._regression(layers)
+        means, corrections = [], []
+        for rows in blocks(len(x_test), self._block(len(self._x))):
+            row_means, sides = self._with_covector(layers, rows, weights[rows])
+            both = np.hstack([weights[rows], unexplained[rows]])
+            shift = layers.diagonal.nngp_shift[rows, None]
+            own = self._wick.covariance(layers.at(rows), "x", shift)
+            means.append(row_means)
+            corrections.append(
+                np.einsum("rxiyi->rxi", own) - 2 * np.einsum("rxiei,xe->rxi", sides, both)
+            )
+        parts = np.concatenate(means, axis=1)
+        terms = {"infinite width": weights @ self._y}
+        terms |= dict(zip(TERMS, parts.mean(axis=0).swapaxes(0, 1), strict=True))
+        mean, mean_se = mean_and_error(terms["infinite width"] + parts.sum(axis=2))
+        explained = np.sum(weights * (layers.cross.nngp @ self._basis + unexplained), axis=1)
+        frozen = np.maximum(layers.diagonal.nngp - explained, 0)[:, None]
+        variance, variance_se = mean_and_error(frozen + np.concatenate(corrections, axis=1))
+        # At a training row everything cancels, and rounding may leave it just below zero.
+        variance[(variance < 0) & (variance > -1e-7 * layers.diagonal.nngp[:, None])] = 0.0
+        return Moments(mean, variance, None, mean_se, variance_se, terms), frozen
+
+    def _covariance(self, x_test: Floats) -> Floats:
+        layers = self._layers(x_test, joint=True)
+        weights, unexplained = self._regression(layers)
+        frozen = layers.among.nngp - (layers.cross.nngp @ self._basis) @ weights.T
+        frozen -= weights @ unexplained.T
+        both, halves = np.hstack([weights, unexplained]), []
+        for rows in blocks(len(x_test), self._block(max(len(self._x), len(x_test)))):
+            _, sides = self._with_covector(layers, rows, weights[rows])
+            own = self._wick.covariance(
+                layers.at(rows), "y", frozen[rows] + layers.among.nngp_shift[rows]
+            )
+            halves.append(own.mean(axis=0) / 2 - both @ sides.mean(axis=0))
+        half = np.concatenate(halves)
+        return half + half.transpose(2, 3, 0, 1)
+
+    def _with_covector(self, layers: Layers, rows: slice, weights: Floats) -> tuple[Floats, Floats]:
+        """The mean's terms with c applied, and what the covariance subtracts on each side.
+
+        That is (r, x, i, e, k) against the other row's weights, then the same against its c K.
+        """
+        test = self._row_terms(layers, rows)
+        fitted = RowTerms(*(np.einsum("xa,ra...->rx...", weights, t) for t in self._training))
+        sides = [test.covariance - fitted.covariance / 2, test.slope - fitted.slope]
+        return test.means - fitted.means, np.concatenate(sides, axis=3)
+
+    def _row_terms(self, layers: Layers, rows: slice) -> RowTerms:
+        cross, step = layers.cross, self._block(len(self._x))
+        parts = (slice(at, min(at + step, rows.stop)) for at in range(rows.start, rows.stop, step))
+        terms = [
+            self._wick.row_terms(layers.at(part), cross.nngp_shift[part], cross.ntk_shift[part])
+            for part in parts
+        ]
+        return RowTerms(*(np.concatenate(arrays, axis=1) for arrays in zip(*terms, strict=True)))
+
+    def _regression(self, layers: Layers) -> tuple[Floats, Floats]:
+        """The test rows' weights H Hi on the eigenvectors, and their c K."""
+        weights = layers.cross.ntk @ self._basis / self._eigenvalues
+        return weights, layers.cross.nngp @ self._basis - weights @ self._nngp
+
+    def _layers(self, x_test: Floats, joint: bool = False) -> Layers:
+        return Layers(self.net, self._x, self._prior, x_test, self.points, self._seed, joint)
+
+    def _block(self, last_leg: int) -> int:
+        """Test rows at a time, which bounds both the tensors and the sampled products."""
+        tensors = _BLOCK_ENTRIES // (len(self._x) ** 2 * last_leg)
+        return max(min(tensors, 32 * _BLOCK_ENTRIES // (self.points * max(last_leg, 16))), 1)
+
+    def _summary(self) -> dict[str, str]:
+        return super()._summary() | {"jitter": f"{self.jitter:.2g}", "move": f"{self.move:.2g}"}
+
+
+def _require_supported(net: Network, rows: int) -> None:
+    require_smooth(net.phi)
+    if rows > MAX_ROWS:
+        raise OutOfRange(
+            f"The tensors of first order take at most {MAX_ROWS} distinct rows, not {rows:,}: "
+            'use GradientFlow(), method="auto" or the simulator.'
+        )
