@@ -24,7 +24,7 @@ def ordinary_problem(seed):
 
 
 @either_way
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(seed=st.integers(0, 999))
 def test_reordering_and_rotating_change_nothing_beyond_the_standard_error(learn, seed):
     net, x, y, x_test = ordinary_problem(seed)

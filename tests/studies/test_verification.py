@@ -19,6 +19,7 @@ def test_real_networks_never_stand_in_for_theory():
     case = next(case for case in load("trained_ensembles") if case["activation"] == "relu")
     result = verify(network_of(case), *plain.data_of(case), samples=600)
     assert result.finite is None and result.refusal in result.verdict()
+    assert "budget" not in result.verdict()
     assert result.real.method == "simulated" and result.gap("infinite").variance > 0.03
 
 

@@ -128,9 +128,8 @@ class Fit(ABC):
     def _joint(self, covariance: Floats | None, variance: Floats) -> Floats:
         """The covariance in the user's form, with exactly `variance` on its diagonal."""
         assert covariance is not None
-        if covariance.ndim == 2:
-            covariance = np.kron(covariance, np.eye(self._outputs))
-        square = np.asarray(covariance, np.float64).reshape(variance.size, variance.size)
+        whole = np.kron(covariance, np.eye(self._outputs)) if covariance.ndim == 2 else covariance
+        square = np.asarray(whole, np.float64).reshape(variance.size, variance.size)
         square = (square + square.T) / 2
         np.fill_diagonal(square, variance.ravel())
         return square.reshape(variance.shape * 2)

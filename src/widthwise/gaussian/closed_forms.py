@@ -24,7 +24,7 @@ def cubic_average(coefficient: float, order: Order, pair: Pair) -> Array:
     """sum_n <phi^(i+n)> <phi^(j+n)> cov^n / n!; only means of phi' and phi''' count."""
     i, j = order
     means_a, means_b = (
-        {1: 1 + 3 * coefficient * variance, 3: 6 * coefficient}
+        {1: 1 + 3 * coefficient * variance, 3: jnp.full_like(variance, 6 * coefficient)}
         for variance in (pair.var_a, pair.var_b)
     )
     powers = [n for n in range(4) if i + n in means_a and j + n in means_b]

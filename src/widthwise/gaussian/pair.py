@@ -1,6 +1,6 @@
 """Pairs of jointly Gaussian preactivations, and the angle between them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -12,9 +12,9 @@ Order = tuple[int, int]
 class Pair(NamedTuple):
     """Covariances of (z_a, z_b): three vectors, or a column, a matrix and a row."""
 
-    var_a: Array
-    cov: Array
-    var_b: Array
+    var_a: Any
+    cov: Any
+    var_b: Any
 
     def correlation(self) -> Array:
         """The correlation, taken as 0 where a variance is 0."""

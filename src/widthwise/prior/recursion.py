@@ -93,7 +93,7 @@ def propagate(
 def finish(state: State, equal: Array, a: State, b: State, layer: Any, scale: Any) -> State:
     """Give pairs of `equal` rows the diagonal's values, which no rounding has moved, and scale."""
 
-    def complete(block: Array | None, stack_a: Array, stack_b: Array) -> Array | None:
+    def complete(block: Array | None, stack_a: Any, stack_b: Any) -> Any:
         # Taking both rows gives the gradient of a symmetric function.
         diagonal = stack_a[layer, :, None] / 2 + stack_b[layer, None] / 2
         return None if block is None else scale * jnp.where(equal, diagonal, block)

@@ -33,6 +33,7 @@ def trained(
     method: str = "auto",
     seed: int = 0,
     samples: int | None = None,
+    effort: float = 1.0,
     budget: float = 60.0,
 ) -> Fit:
     """The ensemble of networks that are trained from independent starts on half the squared error.
@@ -44,6 +45,7 @@ def trained(
             "auto" takes the formula where it can be trusted, and otherwise trains real networks.
         samples: How many neurons the formula for gradient flow samples. By default, enough for a
             standard error well under the correction.
+        effort: Multiplies the work that this default may take before it gives up.
         budget: The nominal core-seconds that "auto" may spend on real networks; 0 forbids them.
 
     Raises:
@@ -54,6 +56,7 @@ def trained(
     y = as_targets(y, len(x))
     ridge, seed = as_number(ridge, "ridge", at_least=0), as_count(seed, "seed", at_least=0)
     samples = None if samples is None else as_count(samples, "samples")
+    effort = as_number(effort, "effort", above=0)
     budget = as_number(budget, "budget", at_least=0, infinite=True)
     if as_choice(method, "method", METHODS) == "infinite" or net.widths is None:
         return FrozenFit(net, x, y, algorithm, ridge)
@@ -63,7 +66,7 @@ def trained(
             f"with GradientFlow(time={1 / ridge:.3g}), which does much the same."
         )
     try:
-        return _first_order(net, x, y, algorithm, seed, samples, safe=method == "auto")
+        return _first_order(net, x, y, algorithm, seed, samples, effort, safe=method == "auto")
     except OutOfRange as refusal:
         if method != "auto" or not budget or isinstance(refusal, Diverges):
             raise
@@ -79,6 +82,7 @@ def _first_order(
     algorithm: Algorithm,
     seed: int,
     samples: int | None,
+    effort: float,
     *,
     safe: bool,
 ) -> Fit:
@@ -95,7 +99,7 @@ def _first_order(
         time = math.inf if descent.steps is None else descent.rate * descent.steps
     rows = merge_repeats(x, y.reshape(len(y), -1))
     with np.errstate(all="ignore"):  # an overflow shows in the expansion parameter
-        sample = NeuronSample(Expansion(net, rows, np.array([time]), seed, descent))
+        sample = NeuronSample(Expansion(net, rows, np.array([time]), seed, descent), effort)
         if sample.parameter == math.inf or (safe and sample.parameter > TRUSTED):
             require_trusted(net, sample.parameter, sample.lasting_excess(sample.grow(1)))
         fit = FlowEnsemble(x, y, sample, samples, safe=safe)

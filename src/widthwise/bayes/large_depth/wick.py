@@ -1,6 +1,6 @@
 """First-order corrections to the predictive cumulants of a deep shaped network.
 
-The notation is that of `large_depth_evidence`. A source J at test row s turns alpha into
+The notation is that of `evidence`. A source J at test row s turns alpha into
 alpha + J r, with r = e_s - M K e_s, so each cumulant is a derivative of the evidence. With D = dK
 and t = alpha.D alpha - n tr(M D):
 

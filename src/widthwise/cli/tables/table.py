@@ -173,7 +173,7 @@ def _targets(sheet: Sheet, numbers: NumberReader, schema: Schema) -> tuple[np.nd
         zip(schema.targets, positions, strict=True),
     )
     y = np.hstack([absent if p is None else c.encode(sheet, numbers) for c, p in columns])
-    return y[:, 0] if len(positions) == 1 else y, ~np.isnan(y).any(axis=1)
+    return y[:, 0] if len(positions) == 1 else y, np.isfinite(y.sum(axis=1))
 
 
 def _count(number: int, noun: str) -> str:

@@ -1,6 +1,6 @@
 """Closed forms for the prior moments of a deep shaped network, to first order in 1/width.
 
-They follow from the mean and covariance of the random kernel (see `prior.shaped`):
+They follow from the mean and covariance of the random kernel (see `features`):
 
     E dK_ab           = K_ab (m_a + m_b) + 2 lam2 K_ab^3
     Cov(dK_ab, dK_cd) = lam0 (K_ac K_bd + K_ad K_bc)

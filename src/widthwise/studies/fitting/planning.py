@@ -130,9 +130,11 @@ def carry_out(plan: Plan) -> tuple[Plan, Fit]:
     """Learn as planned. A width that was left open grows until theory holds, or to infinity."""
     if plan.settings.width is not None:
         return plan, _learn(plan)
+    # For a small table, a wider network is a better answer than a minute of sampling.
+    patience = {"effort": min(max(len(plan.data.x) / 1200, 0.2), 1.0)} if plan.stop else {}
     for attempt in reversed(range(_WIDTHS_TRIED)):
         try:
-            return plan, _learn(plan, budget=0)
+            return plan, _learn(plan, budget=0, **patience)
         except TooNarrow as refusal:
             practical = attempt and refusal.width and refusal.width <= _WIDEST
             plan = plan._replace(net=plan.net.replace(width=refusal.width if practical else None))

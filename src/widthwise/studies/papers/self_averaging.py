@@ -1,7 +1,7 @@
 """The terms of first order that lead when there are many rows (Hanin and Zlokapa, section 6).
 
 They explain what `method="large-depth"` computes in full at the same cost. The notation is that of
-`bayes.large_depth_evidence`; as in the paper, there is one output.
+`bayes.large_depth.evidence`; as in the paper, there is one output.
 """
 
 from typing import NamedTuple

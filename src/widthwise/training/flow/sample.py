@@ -71,8 +71,8 @@ class NeuronSample:
     Batches that do not fit in memory are drawn again whenever they are read.
     """
 
-    def __init__(self, expansion: Expansion) -> None:
-        self.expansion = expansion
+    def __init__(self, expansion: Expansion, effort: float = 1.0) -> None:
+        self.expansion, self._work = expansion, np.maximum(effort * _WORK, _WORK[0])
         depth = len(expansion.layers)
         self._kept: dict[tuple[int, int], Batch] = {}
         self._bytes = 0
@@ -101,7 +101,7 @@ class NeuronSample:
         for layer, view in enumerate(views):
             self._regress(layer, view)
         tallies = [self._tally(layer, view) for layer, view in enumerate(views)]
-        affordable = _WORK / expansion.batch_work
+        affordable = self._work / expansion.batch_work
         worthwhile = _NEURONS * max(expansion.learned, 10) / expansion.setting.batch
         spread = np.abs(exact.variance).mean() + 1e-300
         negligible = _NEGLIGIBLE * np.sqrt(1 + np.mean(exact.mean**2) / spread)
@@ -124,7 +124,7 @@ class NeuronSample:
     def lasting_excess(self, noise: Noise) -> float:
         """What would be left of `noise.excess` after a moderate amount of work."""
         work = sum(self.batches) * self.expansion.batch_work
-        return noise.excess * float(np.sqrt(work / max(_WORK[1], work)))
+        return noise.excess * float(np.sqrt(work / max(self._work[1], work)))
 
     def corrections(self, views: list[View]) -> Corrections:
         """The corrections at the rows that `views` are from."""
