@@ -21,7 +21,7 @@ from widthwise.cli.tables.table import Reading, read_training_table
 from widthwise.studies.fitting.scores import log_density, regression_scores
 from widthwise.studies.fitting.standardising import Scaler
 
-SPLITS = 5
+SPLITS = 3
 FILES = {
     "mpg": Reading(["mpg"]),
     "meats": Reading(["fat"], ignore=["water", "protein"]),

@@ -1,6 +1,7 @@
 """Every interface, cold and warm, beside its floor: the Gram product and one factorisation."""
 
 import json
+import subprocess
 import sys
 
 import numpy as np
@@ -17,7 +18,7 @@ CASES = {
     "kernels": [SMALL, USUAL, LARGE, DEEP],
     "traceable.log_evidence, gradient": [SMALL, USUAL, LARGE, DEEP],
     "posterior, infinite": [*SIZES, MANY_TESTS, (20_000, 2, 1, 100)],
-    "posterior": [*SIZES, (300, 2, 1, 10_000), MANY_TESTS],
+    "posterior": [*SIZES, (300, 2, 1, 10_000)],
     "trained, infinite": [*SIZES, MANY_TESTS],
     "trained": [*SIZES, (300, 2, 1, 10_000)],
     "BayesianRegressor": [SMALL, USUAL, LARGE, OUTPUTS],
@@ -29,7 +30,7 @@ CASES = {
     "simulate.trained": [FEW],
     "advise": [SMALL, USUAL],
 }
-_LONG = 15  # seconds, past which a job is not run again
+_LONG, _CUT_OFF = 12, 75  # seconds, past which a job is not run again, and is stopped
 
 
 def table(rows, outputs, features=20):
@@ -94,8 +95,18 @@ def measure(name, rows, depth, outputs, tests):
         gram[np.diag_indices(rows)] += 1
         scipy.linalg.cholesky(gram.T, overwrite_a=True, check_finite=False)
 
-    limit = cold_and_warm(floor)[1] if rows <= 3000 else seconds(floor)
-    return [cold, warm or "", memory, "refused" if refusals else (warm or cold) / limit]
+    if refusals or rows > 3000:
+        return [cold, warm or "", memory, "refused" if refusals else ""]
+    return [cold, warm or "", memory, (warm or cold) / cold_and_warm(floor)[1]]
+
+
+def figures(name, size):
+    try:
+        found = in_fresh_process(__spec__.name, name, *size, timeout=_CUT_OFF)
+    except subprocess.TimeoutExpired:
+        found = [f"over {_CUT_OFF}", "", "", ""]
+    print(name, size, found, file=sys.stderr)
+    return found
 
 
 def report():
@@ -107,7 +118,7 @@ def report():
         "and one Cholesky factorisation of the training rows.\n"
     )
     rows = (
-        [f"`{name}`", *(f"{n:,}" for n in size), *in_fresh_process(__spec__.name, name, *size)]
+        [f"`{name}`", *(f"{n:,}" for n in size), *figures(name, size)]
         for name, sizes in CASES.items()
         for size in sizes
     )

@@ -25,10 +25,10 @@ def peak_gigabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
-def in_fresh_process(module, *arguments, python=sys.executable):
+def in_fresh_process(module, *arguments, python=sys.executable, timeout=None):
     """Run `python -m module arguments`, and return the JSON on the last line that it prints."""
     command = [python, "-m", module, *map(str, arguments)]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    output = subprocess.check_output(command, text=True, timeout=timeout)
     return json.loads(output.splitlines()[-1])
 
 

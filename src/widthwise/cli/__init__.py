@@ -1,5 +1,6 @@
 """The `widthwise` command. Commands import JAX only once their arguments and files are checked."""
 
+import gc
 import io
 import os
 import re
@@ -42,6 +43,11 @@ def main() -> None:
     """The console script. Unlike the library, it keeps compiled programs from run to run."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("widthwise"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    # Idle BLAS threads would spin for a tenth of a second, on the cores that JAX needs next.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
+    gc.set_threshold(50_000)  # importing and tracing make many objects, and little garbage
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the terminal lacks is no crash
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # spares the collections at exit
+    sys.exit(status)
