@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import psutil
-from threadpoolctl import ThreadpoolController
 
+from widthwise.core.blas import serial_blas
 from widthwise.core.errors import InvalidInput
 from widthwise.core.limits import memory_limit
 from widthwise.core.progress import progress
@@ -124,39 +124,8 @@ def dask_executor(address: str | None) -> Iterator[Executor | None]:
         yield as_executor(client)
 
 
-class _SerialBlas:
-    """Holds BLAS to one thread while any task runs in this process.
-
-    The tasks already fill the cores, and rounding must not depend on the machine's size.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._tasks = threading.Lock(), 0
-
-    @functools.cached_property
-    def _libraries(self) -> ThreadpoolController:
-        import scipy.linalg  # noqa: F401  (JAX factorises with SciPy's copy, which must be loaded)
-
-        return ThreadpoolController()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            self._tasks += 1
-            if self._tasks == 1:
-                self._limit = self._libraries.limit(limits=1, user_api="blas")
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._tasks -= 1
-            if self._tasks == 0:
-                self._limit.restore_original_limits()
-
-
-_serial_blas = _SerialBlas()
-
-
 def _run(function: Callable[[_Task], _Result], task: _Task) -> _Result:
-    with _serial_blas:
+    with serial_blas:
         return function(task)
 
 

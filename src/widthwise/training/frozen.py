@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import blas
 
 from widthwise.core.arrays import Floats
 from widthwise.core.errors import OutOfRange
@@ -68,14 +69,16 @@ class FrozenFit(Fit):
         matrices = 3 if _converges(algorithm) else 5
         require_memory("Training", len(self._x), lambda rows: matrices * rows**2)
         self._root_counts = np.sqrt(counts)[:, None]
-        self._groups = row_groups(x)
+        self._groups = row_groups(x) if len(self._x) < len(x) else np.arange(len(x))
         self._y = self._root_counts * targets
         prior = kernels(net, self._x)
         if len(self._x) < len(x):
             for kernel in (prior.nngp, prior.ntk):
                 kernel *= self._root_counts
                 kernel *= self._root_counts.T
-        self._nngp = prior.nngp
+        # K is its lower triangle, with half the diagonal, plus the transpose of that.
+        self._half_nngp = prior.nngp
+        self._half_nngp[np.diag_indices(len(self._x))] /= 2
         self._gain = _gain(prior.ntk, algorithm, ridge)
 
     def weights(self, x_test: Floats) -> Floats:
@@ -87,7 +90,9 @@ class FrozenFit(Fit):
         cross = kernels(self.net, self._x, x_test)
         weights = self._gain(self._root_counts * cross.ntk)
         # The variance is K_xx + 2 w.half, and the covariance is made of the same two factors.
-        half = self._nngp @ weights / 2 - self._root_counts * cross.nngp
+        half = (
+            blas.dtrmm(1.0, self._half_nngp.T, weights, lower=True) - self._root_counts * cross.nngp
+        )
         variance = kernel_diagonals(self.net, x_test).nngp + 2 * np.sum(weights * half, axis=0)
         joint = None
         if covariance:
