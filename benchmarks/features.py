@@ -1,5 +1,6 @@
 """Every interface, cold and warm, beside its floor: the Gram product and one factorisation."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -88,25 +89,28 @@ def measure(name, rows, depth, outputs, tests):
 
     cold = seconds(attempt)
     warm = min(seconds(attempt) for _ in range(3 if cold < 2 else 1)) if cold < _LONG else None
-    memory = peak_gigabytes()
+    return cold, warm, peak_gigabytes(), bool(refusals)
 
-    def floor():
-        gram = x[:rows] @ x[:rows].T
+
+@functools.cache
+def floor(rows):
+    """Both steps use SciPy's BLAS: NumPy has its own, whose idle threads would slow the other."""
+    x, _ = table(rows, outputs=1)
+
+    def factorise():
+        gram = scipy.linalg.blas.dsyrk(1.0, x)
         gram[np.diag_indices(rows)] += 1
-        scipy.linalg.cholesky(gram.T, overwrite_a=True, check_finite=False)
+        scipy.linalg.cholesky(gram, overwrite_a=True, check_finite=False)
 
-    if refusals or rows > 3000:
-        return [cold, warm or "", memory, "refused" if refusals else ""]
-    return [cold, warm or "", memory, (warm or cold) / cold_and_warm(floor)[1]]
+    return cold_and_warm(factorise, repeats=5)[1] if rows <= 3000 else seconds(factorise)
 
 
 def figures(name, size):
     try:
-        found = in_fresh_process(__spec__.name, name, *size, timeout=_CUT_OFF)
+        cold, warm, memory, refused = in_fresh_process(__spec__.name, name, *size, timeout=_CUT_OFF)
     except subprocess.TimeoutExpired:
-        found = [f"over {_CUT_OFF}", "", "", ""]
-    print(name, size, found, file=sys.stderr)
-    return found
+        return [f"over {_CUT_OFF}", "", "", ""]
+    return [cold, warm or "", memory, "refused" if refused else (warm or cold) / floor(size[0])]
 
 
 def report():
@@ -115,7 +119,8 @@ def report():
         "features, each in a fresh process with nothing compiled. The functions get erf at 512 "
         "neurons for each layer of depth (the simulators 64), noise 0.1, and at finite width "
         f"a training time of 1. A job of over {_LONG} s runs once. The floor is the Gram product "
-        "and one Cholesky factorisation of the training rows.\n"
+        "and one Cholesky factorisation of the training rows. A refusal is an `OutOfRange` for a "
+        "network that is too narrow for theory and too large to simulate.\n"
     )
     rows = (
         [f"`{name}`", *(f"{n:,}" for n in size), *figures(name, size)]

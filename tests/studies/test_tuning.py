@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import widthwise as ww
+from benchmarks.features import table
 from widthwise.bayes.evidence import log_evidence
 from widthwise.studies.fitting.tuning import tune
 
@@ -59,3 +60,10 @@ def test_a_narrow_network_gains_on_the_infinite_width_choice_smoothly():
 def test_odd_problems_get_a_finite_choice(net, rows, y, noise):
     found = tune(net, X[:rows], y[:rows], noise=noise)
     assert np.isfinite([found.log_evidence, found.noise, found.net.output_scale]).all()
+
+
+def test_a_noisy_remainder_does_not_move_the_choice():
+    x, y = table(240, outputs=1)
+    y = (y - y.mean()) / y.std()
+    finite, limit = (tune(ww.MLP(2, width), x, y) for width in (1024, None))
+    assert finite.noise == pytest.approx(limit.noise, rel=0.1)

@@ -82,13 +82,14 @@ class Fit(ABC):
 
     method: str
     expansion_parameter: float = 0.0
-    _block_rows: int = 2048
 
     def __init__(self, x: Floats, y: Floats) -> None:
         """Note the shapes of the checked training data, with `y` in the user's form."""
         self._rows, self._features = x.shape
         self._output_shape = y.shape[1:]
         self._outputs = y[0].size
+        # Test rows go in blocks that are large enough to keep all cores busy.
+        self._block_rows = min(max(2**22 // self._rows, 2048), 2**15)
 
     @abstractmethod
     def _moments(self, x_test: Floats, covariance: bool) -> Moments:

@@ -37,11 +37,11 @@ class LargeDepth(Posterior):
     """
 
     method = "large-depth"
-    _block_rows = 512
 
     @np.errstate(over="ignore", invalid="ignore")
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
+        self._block_rows = 512
         self._net = as_shaped(problem.net)
         features, lam = feature_map(self._net, problem.x), strengths(self._net)
         self._process = FeatureProcess(features, problem.targets, problem.noise)

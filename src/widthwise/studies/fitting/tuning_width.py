@@ -25,6 +25,7 @@ _STEP, _REACH = 0.3, 0.7  # in the logs of what is chosen
 _NARROW = 0.25
 _MOST_SAMPLED_ROWS = 500
 _LARGEST_REMAINDER = 0.5  # up to this expansion parameter it is still a better guide than none
+_LARGEST_ERROR = 0.5  # of the log evidence; with more, its slopes are mostly sampling noise
 
 
 def for_finite_width(
@@ -37,7 +38,7 @@ def for_finite_width(
     widths = start.net.widths or ()
     fitted = np.sum(modes.values / (modes.values + start.noise))
     narrow = fitted * sum(1 / width for width in widths) > _NARROW
-    sampled = narrow and len(start.x) <= _MOST_SAMPLED_ROWS
+    sampled = narrow and len(start.x) <= _MOST_SAMPLED_ROWS and _is_a_guide(start, seed)
     names = [name for name in lowest if sampled or name != "bias_variance"]
     first = {name: start.noise if name == "noise" else getattr(start.net, name) for name in names}
 
@@ -63,8 +64,6 @@ def for_finite_width(
     def remainder(steps: Floats) -> float:
         problem = moved(steps)
         found = log_evidence(problem.net, problem.x, problem.y, noise=problem.noise, seed=seed)
-        if found.expansion_parameter > _LARGEST_REMAINDER:
-            raise OutOfRange("The remainder is too large for theory.")
         return found.value - integrated(problem)
 
     level, slopes = _linearised(remainder if sampled else lambda steps: 0.0, len(names))
@@ -80,6 +79,15 @@ def for_finite_width(
         ).x
     best = moved(steps)
     return best.net, best.noise, integrated(best) + level + float(slopes @ steps)
+
+
+def _is_a_guide(start: Problem, seed: int) -> bool:
+    """Whether the sampled remainder is small and precise enough to follow."""
+    try:
+        found = log_evidence(start.net, start.x, start.y, noise=start.noise, seed=seed)
+    except OutOfRange:
+        return False
+    return found.expansion_parameter <= _LARGEST_REMAINDER and found.error <= _LARGEST_ERROR
 
 
 def _linearised(function: Callable[[Floats], float], size: int) -> tuple[float, Floats]:
