@@ -16,7 +16,6 @@ COMMANDS = [
     "predict 30.csv --target y",
     "predict 300.csv --target y",
     "predict 3000.csv --target y",
-    "predict 3000.csv --target y --method infinite",
     "predict 300.csv --target y --learning training",
     "advise 300.csv --target y",
     "verify 300.csv --target y",

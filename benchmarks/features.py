@@ -105,11 +105,17 @@ def floor(rows):
     return cold_and_warm(factorise, repeats=5)[1] if rows <= 3000 else seconds(factorise)
 
 
-def figures(name, size):
+def measured(name, size):
     try:
-        cold, warm, memory, refused = in_fresh_process(__spec__.name, name, *size, timeout=_CUT_OFF)
+        return in_fresh_process(__spec__.name, name, *size, timeout=_CUT_OFF)
     except subprocess.TimeoutExpired:
+        return None
+
+
+def figures(size, found):
+    if found is None:
         return [f"over {_CUT_OFF}", "", "", ""]
+    cold, warm, memory, refused = found
     return [cold, warm or "", memory, "refused" if refused else (warm or cold) / floor(size[0])]
 
 
@@ -122,10 +128,11 @@ def report():
         "and one Cholesky factorisation of the training rows. A refusal is an `OutOfRange` for a "
         "network that is too narrow for theory and too large to simulate.\n"
     )
+    # All jobs go before any floor, since a process inherits its parent's peak memory.
+    results = {(name, size): measured(name, size) for name in CASES for size in CASES[name]}
     rows = (
-        [f"`{name}`", *(f"{n:,}" for n in size), *figures(name, size)]
-        for name, sizes in CASES.items()
-        for size in sizes
+        [f"`{name}`", *(f"{n:,}" for n in size), *figures(size, found)]
+        for (name, size), found in results.items()
     )
     header = ["", "rows", "depth", "outputs", "test rows", "cold s", "warm s", "peak GB", "floors"]
     print_table(header, rows)
