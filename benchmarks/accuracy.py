@@ -17,9 +17,9 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 import widthwise.sklearn as ours
 from benchmarks.measure import print_table
-from widthwise.cli.tables.table import Reading, read_training_table
-from widthwise.studies.fitting.scores import log_density, regression_scores
-from widthwise.studies.fitting.standardising import Scaler
+from widthwise.tables.fitting.scores import log_density, regression_scores
+from widthwise.tables.fitting.standardising import Scaler
+from widthwise.tables.reading.table import Reading, read_training_table
 
 SPLITS = 3
 FILES = {

@@ -14,6 +14,7 @@ LEVELS = [
     {"__init__", "__main__"},
     {"cli", "sklearn", "plots", "traceable"},
     {"studies"},
+    {"tables"},
     {"bayes", "training"},
     {"prior"},
     {"gaussian"},

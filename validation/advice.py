@@ -13,12 +13,12 @@ from sklearn import datasets
 import widthwise as ww
 from benchmarks.measure import print_table
 from widthwise import simulate
-from widthwise.cli.tables.table import Reading, read_training_table
 from widthwise.studies.advice.report import advise
-from widthwise.studies.fitting.model import Regression
-from widthwise.studies.fitting.planning import Settings
-from widthwise.studies.fitting.scores import log_density
-from widthwise.studies.fitting.standardising import standardise
+from widthwise.tables.fitting.model import Regression
+from widthwise.tables.fitting.planning import Settings
+from widthwise.tables.fitting.scores import log_density
+from widthwise.tables.fitting.standardising import standardise
+from widthwise.tables.reading.table import Reading, read_training_table
 
 SEEDS, ROWS = 5, 300
 TEACHERS = [("linear", 2), ("relu", 2), ("erf", 2), ("gelu", 2)]

@@ -31,8 +31,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widthwise.core.arrays import Floats
 from widthwise.networks.mlp import Width
-from widthwise.studies.fitting.model import Classification, Regression
-from widthwise.studies.fitting.planning import Settings
+from widthwise.tables.fitting.model import Classification, Regression
+from widthwise.tables.fitting.planning import Settings
 
 __all__ = ["BayesianClassifier", "BayesianRegressor", "TrainedClassifier", "TrainedRegressor"]
 

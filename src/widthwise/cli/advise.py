@@ -31,8 +31,8 @@ def advise(
     decimal: options.Decimal = None,
 ) -> None:
     """Rank depths, widths and activations for a table, and judge your network among them."""
-    from widthwise.cli.tables.table import Reading, read_training_table
     from widthwise.core.executors import dask_executor
+    from widthwise.tables.reading.table import Reading, read_training_table
 
     output.check_destinations(picture=plot, inputs=(train,))
     table = read_training_table(train, Reading(target, ignore or (), classify, encoding, decimal))
@@ -40,8 +40,8 @@ def advise(
     with dask_executor(scheduler) as executor:
         from widthwise.cli.comparison import numeric_targets
         from widthwise.studies.advice import report as study
-        from widthwise.studies.fitting.planning import Settings
-        from widthwise.studies.fitting.standardising import standardise
+        from widthwise.tables.fitting.planning import Settings
+        from widthwise.tables.fitting.standardising import standardise
 
         net = Settings("bayes", depth, width, activation, psi, eta, noise=noise).network()
         shared_scale = noise is not None or table.schema.classes is not None

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from widthwise.cli import cautions, output
-from widthwise.cli.tables.table import Table
 from widthwise.core.arrays import root_mean_square
-from widthwise.studies.fitting.model import Classification, Regression
-from widthwise.studies.fitting.planning import DEFAULT_WIDTH, Plan, Settings
-from widthwise.studies.fitting.scores import Z95, regression_scores
+from widthwise.tables.fitting.model import Classification, Regression
+from widthwise.tables.fitting.planning import DEFAULT_WIDTH, Plan, Settings
+from widthwise.tables.fitting.scores import Z95, regression_scores
+from widthwise.tables.reading.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from widthwise.cli.tables.table import Table
+from widthwise.tables.reading.table import Table
 
 _OUTLYING = 20  # times the span of the middle four fifths of a column
 

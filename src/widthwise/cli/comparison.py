@@ -9,14 +9,14 @@ import numpy as np
 
 from widthwise.cli import output
 from widthwise.cli.answers import describe_network, network_record
-from widthwise.cli.tables.table import Table
 from widthwise.core.arrays import Floats
 from widthwise.core.errors import OutOfRange
 from widthwise.core.results import Prediction
 from widthwise.networks.algorithms import GradientFlow
-from widthwise.studies.fitting.calibration import class_targets
-from widthwise.studies.fitting.planning import Plan, Settings, carry_out, make_plan
 from widthwise.studies.verification import FEWEST_SAMPLES, affordable_samples, verify
+from widthwise.tables.fitting.calibration import class_targets
+from widthwise.tables.fitting.planning import Plan, Settings, carry_out, make_plan
+from widthwise.tables.reading.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

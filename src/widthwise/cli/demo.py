@@ -19,11 +19,11 @@ def demo(
 
     from widthwise.cli.answers import NumericAnswer
     from widthwise.cli.comparison import Comparison
-    from widthwise.cli.tables.table import hold_out, table_of
     from widthwise.plots import plot_predictions, plot_verification
     from widthwise.plots.canvas import new_figure
-    from widthwise.studies.fitting.model import Regression
-    from widthwise.studies.fitting.planning import Settings
+    from widthwise.tables.fitting.model import Regression
+    from widthwise.tables.fitting.planning import Settings
+    from widthwise.tables.reading.table import hold_out, table_of
 
     x, y = load_diabetes(return_X_y=True)
     training, testing = hold_out(table_of(x, y, "progression"), seed)

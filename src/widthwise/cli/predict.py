@@ -36,7 +36,12 @@ def predict(
     decimal: options.Decimal = None,
 ) -> None:
     """Predict a column of a table, with error bars."""
-    from widthwise.cli.tables.table import Reading, hold_out, read_test_table, read_training_table
+    from widthwise.tables.reading.table import (
+        Reading,
+        hold_out,
+        read_test_table,
+        read_training_table,
+    )
 
     output.check_destinations(table=out, picture=plot, inputs=(train, test))
     reading = Reading(target, ignore or (), classify, encoding, decimal)
@@ -47,7 +52,7 @@ def predict(
         testing = read_test_table(test, training.schema, reading)
 
     from widthwise.cli.answers import answer
-    from widthwise.studies.fitting.planning import Settings
+    from widthwise.tables.fitting.planning import Settings
 
     settings = Settings(
         learning, depth, width, activation, psi, eta, method, noise=noise, time=time, seed=seed

@@ -38,8 +38,8 @@ def verify(
     decimal: options.Decimal = None,
 ) -> None:
     """Check the theory against real networks, on a sample of a table."""
-    from widthwise.cli.tables.table import Reading, hold_out, read_training_table
     from widthwise.core.executors import dask_executor
+    from widthwise.tables.reading.table import Reading, hold_out, read_training_table
 
     output.check_destinations(picture=plot, inputs=(train,))
     reading = Reading(target, ignore or (), classify, encoding, decimal)
@@ -47,7 +47,7 @@ def verify(
 
     with dask_executor(scheduler) as executor:
         from widthwise.cli.comparison import Comparison
-        from widthwise.studies.fitting.planning import Settings
+        from widthwise.tables.fitting.planning import Settings
 
         settings = Settings(
             learning, depth, width, activation, psi, eta, method, noise=noise, time=time, seed=seed

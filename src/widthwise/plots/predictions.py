@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from widthwise.plots.canvas import FINITE, GUIDE, REAL, literal, ready
-from widthwise.studies.fitting.scores import Z95
+from widthwise.tables.fitting.scores import Z95
 
 _MOST_POINTS = 2000
 

@@ -1,7 +1,7 @@
+from .choices import choose_time as choose_time
+from .choices import tune as tune
 from .findings import Claim as Claim
 from .findings import Findings as Findings
-from .fitting.training_time import choose_time as choose_time
-from .fitting.tuning import tune as tune
 from .papers.complexity import coupling_ratios as coupling_ratios
 from .papers.complexity import model_complexity as model_complexity
 from .papers.depth import depth_gain as depth_gain

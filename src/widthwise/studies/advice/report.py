@@ -22,8 +22,8 @@ from widthwise.studies.advice.diagnosis import (
     spectrum_of,
 )
 from widthwise.studies.advice.sweep import Candidate, sweep
-from widthwise.studies.fitting.standardising import informative_rows
 from widthwise.studies.papers.depth import effective_depth
+from widthwise.tables.fitting.standardising import informative_rows
 
 LEGEND = "Log evidence less the best; = ties with the best, ? is out of theory's range."
 

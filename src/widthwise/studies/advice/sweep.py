@@ -14,9 +14,9 @@ from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import run_tasks
 from widthwise.networks.activations import LINEAR, as_activation
 from widthwise.networks.mlp import MLP, Network, Width
-from widthwise.studies.fitting.scores import root_mean_square
-from widthwise.studies.fitting.tuning import tune
 from widthwise.studies.papers.depth import effective_depth
+from widthwise.tables.fitting.scores import root_mean_square
+from widthwise.tables.fitting.tuning import tune
 
 # Odds of under 7 to 1 are too weak to choose a network by.
 TIE = 2.0

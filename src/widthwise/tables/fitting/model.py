@@ -6,8 +6,8 @@ from widthwise.core.arrays import Floats
 from widthwise.core.errors import InvalidInput
 from widthwise.core.linalg import KernelSolver
 from widthwise.prior.kernels import nngp
-from widthwise.studies.fitting.calibration import Calibration, class_targets
-from widthwise.studies.fitting.planning import Plan, Settings, carry_out, make_plan
+from widthwise.tables.fitting.calibration import Calibration, class_targets
+from widthwise.tables.fitting.planning import Plan, Settings, carry_out, make_plan
 
 _ROWS_FOR_CALIBRATION = 2000
 

@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from widthwise.cli.tables.columns import MAX_LEVELS, Column, classify, levels_of
-from widthwise.cli.tables.numbers import NumberReader, is_missing, numeric_unit
-from widthwise.cli.tables.sheet import Sheet, key, read_sheet
 from widthwise.core.errors import InvalidInput
+from widthwise.tables.reading.columns import MAX_LEVELS, Column, classify, levels_of
+from widthwise.tables.reading.numbers import NumberReader, is_missing, numeric_unit
+from widthwise.tables.reading.sheet import Sheet, key, read_sheet
 
 _REASONS = {
     "empty": "it is empty",

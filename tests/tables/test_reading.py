@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from widthwise import InvalidInput
-from widthwise.cli.tables.table import Reading, read_test_table, read_training_table
+from widthwise.tables.reading.table import Reading, read_test_table, read_training_table
 
 CLEAN = "size,kind,price\n1.5,oak,1200.5\n2.25,elm,-30\n3,oak,4\n0.5,elm,8\n"
 X = [[1.5, 0, 1], [2.25, 1, 0], [3, 0, 1], [0.5, 1, 0]]

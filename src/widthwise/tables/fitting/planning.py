@@ -13,9 +13,9 @@ from widthwise.core.results import Fit
 from widthwise.networks.activations import NAMES, has_corner
 from widthwise.networks.algorithms import GradientFlow
 from widthwise.networks.mlp import MLP, Network, ShapedMLP, Width
-from widthwise.studies.fitting.standardising import Standardised, standardise
-from widthwise.studies.fitting.training_time import TimeChoice, choose_time
-from widthwise.studies.fitting.tuning import TUNABLE, tune
+from widthwise.tables.fitting.standardising import Standardised, standardise
+from widthwise.tables.fitting.training_time import TimeChoice, choose_time
+from widthwise.tables.fitting.tuning import TUNABLE, tune
 from widthwise.training.flow import expansion as training_expansion
 from widthwise.training.trained import trained
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from widthwise.cli.tables.numbers import NumberReader, is_missing, numeric_unit
-from widthwise.cli.tables.sheet import Sheet, key
+from widthwise.tables.reading.numbers import NumberReader, is_missing, numeric_unit
+from widthwise.tables.reading.sheet import Sheet, key
 
 MAX_LEVELS = 50
 _IDENTIFIER_NAME = re.compile(

@@ -13,7 +13,7 @@ from widthwise.core.arrays import Floats
 from widthwise.core.linalg import spectrum
 from widthwise.networks.mlp import MLP, Network
 from widthwise.prior.kernels import nngp
-from widthwise.studies.fitting.tuning_width import for_finite_width
+from widthwise.tables.fitting.tuning_width import for_finite_width
 
 TUNABLE = ("bias_variance", "output_scale")
 # Each trial of the bias variance costs a kernel and its spectrum, so it sees fewer rows.

@@ -7,8 +7,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
-from widthwise.cli.tables.sheet import Sheet
 from widthwise.core.errors import InvalidInput
+from widthwise.tables.reading.sheet import Sheet
 
 _MISSING = re.compile(r"|n/?a|n\.a\.|#n/a|<na>|nan|null|\\n|missing|[?.\N{EN DASH}\N{EM DASH}]|--?")
 _WITH_UNIT = re.compile(r".*\d ?([^\W\d][^\d\s]{0,7}|°[CF]?)")
