@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from widthwise.bayes.first_order.contractions import across_outputs
-from widthwise.bayes.first_order.expansion import Expansion, require_room
+from widthwise.bayes.first_order.expansion import PosteriorExpansion, require_room
 from widthwise.bayes.infinite import InfiniteWidth
 from widthwise.bayes.problem import Posterior, Problem
 from widthwise.bayes.scale_mixture import ScaleMixture, modes_of
@@ -26,7 +26,7 @@ class _Corrected(Posterior):
     _base_name: str
 
     def __init__(
-        self, problem: Problem, base: Posterior, expansion: Expansion, damping: float
+        self, problem: Problem, base: Posterior, expansion: PosteriorExpansion, damping: float
     ) -> None:
         super().__init__(problem)
         self._base, self._expansion, self._damping = base, expansion, damping
@@ -42,11 +42,11 @@ class _Corrected(Posterior):
 
     def _moments(self, x_test: Floats, covariance: bool) -> Moments:
         base, damping = self._base._moments(x_test, covariance), self._damping
-        mean, spread, joint = self._expansion.at(x_test, covariance)
+        mean, change, joint = self._expansion.at(x_test, covariance)
         prior = kernel_diagonals(self._expansion.net, x_test).nngp[:, None]
         open_rows = base.variance > _ROUNDING * prior
         factor, slope = self._variance_factor(
-            damping * spread.value / np.where(open_rows, base.variance, np.inf)
+            damping * change.value / np.where(open_rows, base.variance, np.inf)
         )
         variance = base.variance * factor
         if joint is not None and base.covariance is not None:
@@ -58,7 +58,7 @@ class _Corrected(Posterior):
             variance,
             joint,
             damping * mean.error,
-            damping * spread.error * slope * open_rows,
+            damping * change.error * slope * open_rows,
             {self._base_name: base.mean, "first order": damping * mean.value},
         )
 
@@ -74,7 +74,7 @@ class FirstOrder(_Corrected):
     _base_name = "infinite width"
 
     def __init__(self, problem: Problem, seed: int, effort: float) -> None:
-        expansion = Expansion(problem, seed)
+        expansion = PosteriorExpansion(problem, seed)
         expansion.refine(effort)
         super().__init__(problem, InfiniteWidth(problem), expansion, 1.0)
 
@@ -92,7 +92,7 @@ class Remainder:
         scaled = net.replace(output_scale=net.output_scale * math.exp(self.log_scale / 2))
         variance = sum(2 / width for width in widths) / problem.y[0].size
         centre = Problem(scaled, problem.x, problem.y, problem.noise)
-        self.expansion = Expansion(centre, seed, variance, smooth=smooth)
+        self.expansion = PosteriorExpansion(centre, seed, variance, smooth=smooth)
 
 
 class Resummed(_Corrected):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from numpy.typing import ArrayLike
 
 from widthwise.bayes.corrected import THRESHOLD, FirstOrder, Remainder, Resummed
-from widthwise.bayes.first_order.expansion import Expansion
+from widthwise.bayes.first_order.expansion import PosteriorExpansion
 from widthwise.bayes.infinite import InfiniteWidth
 from widthwise.bayes.large_depth.posterior import LargeDepth
 from widthwise.bayes.problem import Posterior, Problem, as_problem
@@ -89,7 +89,7 @@ def posterior(
 class _Unanswered(TooNarrow):
     """Too narrow by about `factor`. Finding a width that works is slow, so it waits."""
 
-    def __init__(self, reason: str, expansion: Expansion) -> None:
+    def __init__(self, reason: str, expansion: PosteriorExpansion) -> None:
         message = f"The network is too narrow for theory on these data: {reason}."
         super().__init__(message, None, expansion.size())
         self.factor = _widening(expansion)
@@ -123,7 +123,7 @@ def _simulated(
     raise OutOfRange(f"They need about {work:,.0f} core-seconds, and the budget is {budget:,.0f}.")
 
 
-def _widening(expansion: Expansion) -> float:
+def _widening(expansion: PosteriorExpansion) -> float:
     return max(expansion.size() / (0.75 * THRESHOLD), expansion.widening())
 
 

@@ -17,7 +17,7 @@ from widthwise.core.errors import OutOfRange
 _STIRLING_FROM = 1e6  # past this, differences of log Gamma lose more than Stirling's series does
 _NEGLIGIBLE = 36.0  # in the log density, below its peak
 _SEARCH = np.sinh(np.linspace(-3.7, 7.0, 257))  # values of v; dense where s is near 1
-_CONTOUR_STEP, _CONTOUR_BEND = 0.1, 0.3
+_CONTOUR_STEP, _CONTOUR_SLOPE = 0.1, 0.3
 _NODE_COUNTS = [2**power + 1 for power in range(6, 16)]
 
 
@@ -87,13 +87,13 @@ class _ScalePrior:
         """
         arguments = self._arguments(v)
         t = np.arange(0, 5.5, _CONTOUR_STEP)
-        path = 1j * np.sinh(t) - _CONTOUR_BEND * (np.cosh(t) - 1)
+        path = 1j * np.sinh(t) - _CONTOUR_SLOPE * (np.cosh(t) - 1)
         step = path / np.sqrt(polygamma(1, arguments) @ self._layers)[:, None]
         exponent = np.zeros_like(step)
         for z, layers in zip(arguments.T[:, :, None], self._layers, strict=True):
             exact = loggamma(z + step) - gammaln(z) - step * digamma(z)
             exponent += layers * np.where(z > _STIRLING_FROM, step * (step / z) / 2, exact)
-        integrand = (np.exp(exponent) * (np.cosh(t) + 1j * _CONTOUR_BEND * np.sinh(t))).real
+        integrand = (np.exp(exponent) * (np.cosh(t) + 1j * _CONTOUR_SLOPE * np.sinh(t))).real
         return np.log(np.trapezoid(integrand, t) * np.sqrt(2 / np.pi))
 
 

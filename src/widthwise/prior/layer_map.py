@@ -92,18 +92,18 @@ class LayerMap:
         net, covariance, weight = self._net, before.covariance, self._net.weight_variance
         mean = self._mean
         own_a, own_b = (m[4, 0] / 4 + m[3, 1] + 0.75 * m[2, 2] for m in self._own)
-        cross = _bend(mean, 0, covariance)
-        bends = [weight * b for b in (own_a * covariance[0][0], cross, own_b * covariance[2][2])]
+        cross = _half_hessian(mean, 0, covariance)
+        terms = [weight * t for t in (own_a * covariance[0][0], cross, own_b * covariance[2][2])]
         if self._ntk:
-            slopes = self._v.ntk * _bend(mean, 1, covariance)
-            bends.append(
+            slopes = self._v.ntk * _half_hessian(mean, 1, covariance)
+            terms.append(
                 net.weight_rate * cross
-                + weight * (slopes + 2 * _bend(mean, 0, before.edge))
+                + weight * (slopes + 2 * _half_hessian(mean, 0, before.edge))
                 + dot(self._slope_gradient, [row[3] for row in covariance])
             )
-        return _add(self.push(before.mean), bends)
+        return _add(self.push(before.mean), terms)
 
-    def spread(self, before: Fluctuation | None, width: float) -> tuple[Matrix, Matrix]:
+    def covariances(self, before: Fluctuation | None, width: float) -> tuple[Matrix, Matrix]:
         """The next layer's covariance and edge: J . J^T, plus those of `width` neurons' q."""
         net, v, weight = self._net, self._v, self._net.weight_variance
         own_a, own_b = (own_quartics(net.phi, variance) for variance in (v.var_a, v.var_b))
@@ -152,7 +152,7 @@ def _gradient(mean: Averages, i: int) -> Vector:
     return [mean[i + 2, i] / 2, mean[i + 1, i + 1], mean[i, i + 2] / 2]
 
 
-def _bend(mean: Averages, i: int, c: Matrix) -> Floats:
+def _half_hessian(mean: Averages, i: int, c: Matrix) -> Floats:
     """Half the Hessian of M_ii in (K_aa, K_ab, K_bb), contracted with `c`."""
     return (
         mean[i + 4, i] * (c[0][0] / 8)

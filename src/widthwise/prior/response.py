@@ -136,7 +136,7 @@ def _fill(net: Network, pairs: list[Pairs], matrices: Floats, shifts: Floats) ->
     mean: Vector = [0.0] * (4 if ntk else 3)
     fluctuation = None
     for layer, following, width in zip(maps, maps[1:], _widths(net), strict=False):
-        fluctuation = Fluctuation(mean, *layer.spread(fluctuation, width))
+        fluctuation = Fluctuation(mean, *layer.covariances(fluctuation, width))
         mean = following.shift(fluctuation)
     for shift, entry in zip(shifts, mean[1::2], strict=True):
         shift[:] = scale * entry

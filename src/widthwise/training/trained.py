@@ -14,7 +14,7 @@ from widthwise.core.results import Fit
 from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFlow, as_algorithm
 from widthwise.networks.mlp import Network, as_network
 from widthwise.training.flow.ensemble import FlowEnsemble
-from widthwise.training.flow.expansion import Expansion
+from widthwise.training.flow.expansion import FlowExpansion
 from widthwise.training.flow.sample import NeuronSample
 from widthwise.training.frozen import Diverges, FrozenFit
 from widthwise.training.trust import METHODS, TRUSTED, refuse_as_noisy, require_trusted
@@ -99,12 +99,12 @@ def _first_order(
         time = math.inf if descent.steps is None else descent.rate * descent.steps
     rows = merge_repeats(x, y.reshape(len(y), -1))
     with np.errstate(all="ignore"):  # an overflow shows in the expansion parameter
-        sample = NeuronSample(Expansion(net, rows, np.array([time]), seed, descent), effort)
+        sample = NeuronSample(FlowExpansion(net, rows, np.array([time]), seed, descent), effort)
         if sample.parameter == math.inf or (safe and sample.parameter > TRUSTED):
-            require_trusted(net, sample.parameter, sample.lasting_excess(sample.grow(1)))
+            require_trusted(net, sample.parameter, sample.projected_error_ratio(sample.grow(1)))
         fit = FlowEnsemble(x, y, sample, samples, safe=safe)
-    if safe and fit.noise.excess > 1:
-        refuse_as_noisy(net, sample.lasting_excess(fit.noise), fit.expansion_parameter)
+    if safe and fit.noise.error_ratio > 1:
+        refuse_as_noisy(net, sample.projected_error_ratio(fit.noise), fit.expansion_parameter)
     return fit
 
 

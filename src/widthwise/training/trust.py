@@ -11,10 +11,10 @@ METHODS = ("auto", "first-order", "infinite")
 TRUSTED = 0.15
 
 
-def require_trusted(net: Network, expansion_parameter: float, noise_excess: float = 0.0) -> None:
+def require_trusted(net: Network, expansion_parameter: float, error_ratio: float = 0.0) -> None:
     """Refuse where the terms beyond first order are not small.
 
-    The advised width also cures a sampling error of `noise_excess` times what is acceptable.
+    The advised width also cures a sampling error of `error_ratio` times what is acceptable.
     """
     if not math.isfinite(expansion_parameter):
         raise OutOfRange("The 1/width correction overflows: rescale the inputs or the targets.")
@@ -23,7 +23,7 @@ def require_trusted(net: Network, expansion_parameter: float, noise_excess: floa
             net,
             f"The expansion parameter is {expansion_parameter:.2g}, past the {TRUSTED} up to which "
             "the 1/width formula holds",
-            max(expansion_parameter / TRUSTED, noise_excess),
+            max(expansion_parameter / TRUSTED, error_ratio),
             expansion_parameter,
         )
 

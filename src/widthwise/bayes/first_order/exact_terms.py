@@ -39,7 +39,7 @@ class ExactTerm:
     """One such part; `pick` finds B in a response.
 
     Attributes:
-        drift: Its Sig alpha on the training rows.
+        mean_change: Its Sig alpha on the training rows.
         log_evidence: Its change in log evidence: `evidence`, and the share of `quadratic`.
     """
 
@@ -58,30 +58,30 @@ class ExactTerm:
         self._coupling = linear * self._identity + coupling
         moved = self._matrix @ self._alpha
         solved = self._solver.solve(moved)
-        self._drifting = linear * self._alpha + quadratic * solved  # Sig alpha is B times this
-        self.drift, self.log_evidence = self._matrix @ self._drifting, evidence
+        self._coefficients = linear * self._alpha + quadratic * solved  # Sig alpha is B times this
+        self.mean_change, self.log_evidence = self._matrix @ self._coefficients, evidence
         if quadratic:
             weighted = precision @ self._matrix
             square = len(self._identity) * np.vdot(weighted, weighted.T)
             self.log_evidence -= quadratic * float(square / 4 - np.vdot(moved, solved) / 2)
 
-    def drift_at(self, r: Floats, cross: Response) -> Floats:
+    def mean_at(self, r: Floats, cross: Response) -> Floats:
         """r.Sig alpha at test rows."""
-        return r.T @ self.drift + self._pick(cross).T @ self._drifting
+        return r.T @ self.mean_change + self._pick(cross).T @ self._coefficients
 
-    def spread_at(
+    def variance_at(
         self, r: Floats, cross: Response | None = None, own: Response | None = None
     ) -> Floats:
         """r.(Sig + U) r at test rows; without responses, for an r within the training rows."""
         between = 0 * r if cross is None else self._pick(cross)
         among = 0 * r[0] if own is None else self._pick(own)
-        spread = across_outputs(sandwich(self._matrix, between, among, r), self._coupling)
+        variance = across_outputs(sandwich(self._matrix, between, among, r), self._coupling)
         if not self._quadratic:
-            return spread
+            return variance
         joint, applied = among.ndim == 2, self._matrix @ r + between
         white, moved = self._solver.whiten(applied), self._alpha.T @ applied
         shared = across_outputs(overlap(white, white, joint), self._identity)
-        return spread + self._quadratic * (shared - second_moment(np.ones(1), moved[None], joint))
+        return variance + self._quadratic * (shared - second_moment(np.ones(1), moved[None], joint))
 
 
 def mean_shift(process: Process) -> ExactTerm:

@@ -40,7 +40,7 @@ def require_room(net: Network, rows: int) -> None:
     require_memory(job, rows, lambda rows: 12 * (net.depth + 1) * rows**2)
 
 
-class Expansion:
+class PosteriorExpansion:
     """The change, from a first few chunks of neurons; `refine` samples as many as it needs.
 
     Args:
@@ -66,11 +66,11 @@ class Expansion:
         if scale_variance:
             self._terms.append(exact_terms.without_scale(process, scale_variance))
         self._prepare_leave_one_out()
-        self._drift_costs = np.array([layer.drift_cost for layer in self._layers])
-        self._spread_costs = np.array([layer.spread_cost for layer in self._layers])
-        count = _SMOOTH_CHUNKS if smooth else _VARIANCE_BUDGET.first_count(self._spread_costs)
+        self._mean_costs = np.array([layer.mean_cost for layer in self._layers])
+        self._variance_costs = np.array([layer.variance_cost for layer in self._layers])
+        count = _SMOOTH_CHUNKS if smooth else _VARIANCE_BUDGET.first_count(self._variance_costs)
         for layer in range(net.depth):
-            self._spread_chunks(layer, count)
+            self._variance_chunks(layer, count)
         if smooth:
             self._layers[-1].extend(_SMOOTH_LAST_CHUNKS)
 
@@ -81,28 +81,28 @@ class Expansion:
         self._r = precision / np.where(self._units > 0, self._units, np.inf).T
         self._probed = np.unique(np.linspace(0, rows - 1, TILE).round().astype(int))
         self._probed_r = self._r[:, self._probed]
-        self._exact_means = [self._r.T @ term.drift for term in self._terms]
-        self._exact_spreads = [term.spread_at(self._probed_r) for term in self._terms]
-        self._spreads: list[list[Floats]] = [[] for _ in self._layers]
+        self._exact_means = [self._r.T @ term.mean_change for term in self._terms]
+        self._exact_variances = [term.variance_at(self._probed_r) for term in self._terms]
+        self._variances: list[list[Floats]] = [[] for _ in self._layers]
 
-    def _drift_chunks(self, layer: int, count: int = 0) -> Floats:
+    def _mean_chunks(self, layer: int, count: int = 0) -> Floats:
         """A layer's changes in the leave-one-out means, from at least `count` chunks."""
         self._layers[layer].extend(count)
-        return np.tensordot(self._layers[layer].drifts, self._r, (1, 0)).mT
+        return np.tensordot(self._layers[layer].mean_changes, self._r, (1, 0)).mT
 
-    def _spread_chunks(self, layer: int, count: int = 0) -> Floats:
+    def _variance_chunks(self, layer: int, count: int = 0) -> Floats:
         """The same for the variances, of a sample of the rows."""
-        sampler, spreads = self._layers[layer], self._spreads[layer]
-        if count > len(spreads):
+        sampler, variances = self._layers[layer], self._variances[layer]
+        if count > len(variances):
             sampler.extend(count)
-            spreads += sampler.spreads_at(Rows(self._probed_r), range(len(spreads), count))
-        return np.array(spreads)
+            variances += sampler.variances_at(Rows(self._probed_r), range(len(variances), count))
+        return np.array(variances)
 
     def _allocations(self) -> Iterator[Allocation]:
         # Errors are judged against the whole correction, so the scale's part stays in.
-        mean, spread = sum(self._exact_means[:2]), sum(self._exact_spreads[:2])
-        yield Allocation(self._drift_chunks, mean, self._drift_costs, _MEAN_BUDGET)
-        yield Allocation(self._spread_chunks, spread, self._spread_costs, _VARIANCE_BUDGET)
+        mean, variance = sum(self._exact_means[:2]), sum(self._exact_variances[:2])
+        yield Allocation(self._mean_chunks, mean, self._mean_costs, _MEAN_BUDGET)
+        yield Allocation(self._variance_chunks, variance, self._variance_costs, _VARIANCE_BUDGET)
 
     def refine(self, effort: float, limit: float = math.inf) -> bool:
         """Sample more, and say whether the errors are small enough to accept.
@@ -123,8 +123,10 @@ class Expansion:
     def _leave_one_out(self) -> tuple[Estimate, Estimate]:
         layers = range(len(self._layers))
         return (
-            combined(sum(self._exact_means), [self._drift_chunks(layer) for layer in layers]),
-            combined(sum(self._exact_spreads), [self._spread_chunks(layer) for layer in layers]),
+            combined(sum(self._exact_means), [self._mean_chunks(layer) for layer in layers]),
+            combined(
+                sum(self._exact_variances), [self._variance_chunks(layer) for layer in layers]
+            ),
         )
 
     def size(self) -> float:
@@ -142,16 +144,16 @@ class Expansion:
         For any prior that derivative is E[f.(y - f)] / (2 noise) over the posterior of the training
         outputs f, whose moments are those of the leave-one-out rows, rescaled.
         """
-        mean, spread = (change.value for change in self._leave_one_out())
+        mean, variance = (change.value for change in self._leave_one_out())
         noise, units = self._problem.noise, self._units
         pull = 2 * noise * self._setting.alpha - self._problem.targets
-        spreading = len(units) * np.mean(np.sum(spread * units[self._probed] ** 2, axis=1))
-        return float(np.vdot(pull, mean * units) - noise * spreading) / 2
+        trace = len(units) * np.mean(np.sum(variance * units[self._probed] ** 2, axis=1))
+        return float(np.vdot(pull, mean * units) - noise * trace) / 2
 
     def block_rows(self) -> int:
         """How many test rows to pass to `at` at once, for its memory to stay bounded."""
         rows, outputs = self._setting.alpha.shape
-        chunks = sum(len(layer.drifts) for layer in self._layers)
+        chunks = sum(len(layer.mean_changes) for layer in self._layers)
         floats_a_row = 7 * (self.net.depth + 1) * rows + 4 * chunks * outputs
         return TILE * int(np.clip(_BLOCK_FLOATS // floats_a_row // TILE, 1, 16))
 
@@ -163,23 +165,23 @@ class Expansion:
         def sampled(own: Response) -> Iterator[tuple[LayerSampler, Rows, range]]:
             for index, layer in enumerate(self._layers):
                 rows = Rows(r, cross.layers[index], own.layers[index])
-                yield layer, rows, range(len(self._spreads[index]))
+                yield layer, rows, range(len(self._variances[index]))
 
         own = diagonal_response(self.net, x_test, ntk=False)
         mean = combined(
-            sum(term.drift_at(r, cross) for term in self._terms),
-            [layer.drifts_at(rows) for layer, rows, _ in sampled(own)],
+            sum(term.mean_at(r, cross) for term in self._terms),
+            [layer.means_at(rows) for layer, rows, _ in sampled(own)],
         )
         variance = combined(
-            sum(term.spread_at(r, cross, own) for term in self._terms),
-            [np.array([*layer.spreads_at(rows, chunks)]) for layer, rows, chunks in sampled(own)],
+            sum(term.variance_at(r, cross, own) for term in self._terms),
+            [np.array([*layer.variances_at(rows, chunks)]) for layer, rows, chunks in sampled(own)],
         )
         if not covariance:
             return mean, variance, None
         own = response(self.net, x_test, ntk=False)
-        joint: Any = sum(term.spread_at(r, cross, own) for term in self._terms)
+        joint: Any = sum(term.variance_at(r, cross, own) for term in self._terms)
         for layer, rows, chunks in sampled(own):
-            joint += sum(layer.spreads_at(rows, chunks)) / len(chunks)
+            joint += sum(layer.variances_at(rows, chunks)) / len(chunks)
         return mean, variance, joint
 
 

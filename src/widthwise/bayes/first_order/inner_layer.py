@@ -72,7 +72,7 @@ class Training(NamedTuple):
     control: float = 1.0
 
 
-class Record(NamedTuple):
+class InnerNeuronTerms(NamedTuple):
     """For each neuron, the weight of its D in Sig, and its e.alpha times its importance weight."""
 
     weights: Array
@@ -82,8 +82,8 @@ class Record(NamedTuple):
 class InnerSampler(LayerSampler):
     """The sampler of a layer that later layers stand on."""
 
-    _spread_neurons = CHUNK // 4
-    _drift_needs_training_rows = True
+    _variance_neurons = CHUNK // 4
+    _mean_needs_training_rows = True
 
     def _prepare(self, layer: LayerResponse) -> None:
         setting, size = self._setting, self._setting.size
@@ -105,9 +105,9 @@ class InnerSampler(LayerSampler):
             float(np.trace(weighted_mean)),
             float(np.vdot(weighted_mean, weighted_mean.T)),
         )
-        self.drift_cost = self._cost(CHUNK, 4.8, 300)
-        self.spread_cost = self._cost(
-            self._spread_neurons, 4.5 + 2 * outputs, TILE * (8 + 3 * outputs)
+        self.mean_cost = self._cost(CHUNK, 4.8, 300)
+        self.variance_cost = self._cost(
+            self._variance_neurons, 4.5 + 2 * outputs, TILE * (8 + 3 * outputs)
         )
 
     def _adapt(self, pilot: Chunk, learned: Learned) -> None:
@@ -128,13 +128,13 @@ class InnerSampler(LayerSampler):
         own = self._block(test.own, *(side,) * (1 + test.joint))
         return self._block(test.cross, self._setting.size, side), own
 
-    def _drift_at(self, training: Training, chunk: Chunk, tile: Tile) -> Array:
-        return _drift_at(tile.cross, training.alpha, chunk, self._activations(chunk, tile))
+    def _mean_at(self, training: Training, chunk: Chunk, tile: Tile) -> Array:
+        return _mean_at(tile.cross, training.alpha, chunk, self._activations(chunk, tile))
 
-    def _spreads_at(self, training: Training, chunk: Chunk, tiles: list[Tile]) -> list[Array]:
+    def _variances_at(self, training: Training, chunk: Chunk, tiles: list[Tile]) -> list[Array]:
         on_training = _fluctuations(training, chunk.record, chunk.p, chunk.probes)
         return [
-            _spread_at(tile, training.alpha, chunk, on_training, self._activations(chunk, tile))
+            _variance_at(tile, training.alpha, chunk, on_training, self._activations(chunk, tile))
             for tile in tiles
         ]
 
@@ -162,19 +162,19 @@ def _learn(layer: Training, p: Array, probes: Array, importance: Array) -> Learn
     # D averages to zero, so a constant in its weight is free: this one leaves the least noise.
     offset = k * (layer.mean_fit / outputs - layer.mean_trace)
     weights = t / 2 - gap - offset
-    record = Record(importance * weights, importance[:, None] * overlaps)
-    drift = layer.alpha @ layer.block.summed(record.weights, p, p) - record.overlaps.T @ e
+    record = InnerNeuronTerms(importance * weights, importance[:, None] * overlaps)
+    mean_change = layer.alpha @ layer.block.summed(record.weights, p, p) - record.overlaps.T @ e
     square = (jnp.sum((e @ probes.T) ** 2, axis=1) - own_probe**2) / (PROBES - 1) + raw_trace * gap
     moved = jnp.sum(overlaps**2, axis=1) + raw_fit * gap
     evidence = importance @ (t**2 / 8 + outputs * square / 4 - moved / 2)
     influence = jnp.abs(weights) * jnp.sqrt(jnp.abs(raw_fit * raw_trace))
     # With the mean left in D, tr(M D M D) / tr(M D)^2 is one over its effective rank.
     control = (importance @ square + layer.mean_square) / (importance @ raw_trace**2)
-    return Learned(drift, evidence, record, influence, control)
+    return Learned(mean_change, evidence, record, influence, control)
 
 
 @jax.jit
-def _drift_at(cross: Block, alpha: Array, chunk: Chunk, p2: Array) -> Array:
+def _mean_at(cross: Block, alpha: Array, chunk: Chunk, p2: Array) -> Array:
     """Sig alpha at test rows, as (outputs, rows)."""
     p, record = chunk.p, chunk.record
     e = cross.probed(chunk.probes, p, p2)
@@ -182,7 +182,9 @@ def _drift_at(cross: Block, alpha: Array, chunk: Chunk, p2: Array) -> Array:
 
 
 @jax.jit
-def _fluctuations(layer: Training, record: Record, p: Array, probes: Array) -> tuple[Array, ...]:
+def _fluctuations(
+    layer: Training, record: InnerNeuronTerms, p: Array, probes: Array
+) -> tuple[Array, ...]:
     """On the training rows: the weighted sum of D, and each neuron's e and D alpha."""
     block = layer.block
     moved = block.applied(layer.alpha, p[:, None], p[:, None])
@@ -190,7 +192,7 @@ def _fluctuations(layer: Training, record: Record, p: Array, probes: Array) -> t
 
 
 @jax.jit
-def _spread_at(
+def _variance_at(
     tile: Tile, alpha: Array, chunk: Chunk, on_training: tuple[Array, ...], p2: Array
 ) -> Array:
     """r.(Sig + U) r at test rows, and between them if `own` is a matrix."""

@@ -34,7 +34,7 @@ class Training(NamedTuple):
     mean_trace: float
 
 
-class Record(NamedTuple):
+class LastNeuronTerms(NamedTuple):
     """For each neuron, the weight of its D in Sig alpha, and its f."""
 
     weights: Array
@@ -44,8 +44,8 @@ class Record(NamedTuple):
 class LastSampler(LayerSampler):
     """The sampler of the layer that the readout stands on."""
 
-    _spread_neurons = CHUNK
-    _drift_needs_training_rows = False
+    _variance_neurons = CHUNK
+    _mean_needs_training_rows = False
 
     def _prepare(self, layer: LayerResponse) -> None:
         setting, self._mean = self._setting, layer.mean_phi.copy()
@@ -58,8 +58,8 @@ class LastSampler(LayerSampler):
             setting.padded(moved @ alpha.T, outputs, outputs),
             float(np.vdot(setting.precision, layer.mean_phi)),
         )
-        self.drift_cost = self._cost(CHUNK, 0.1, 130)
-        self.spread_cost = self._cost(CHUNK, 0.1, 60 + TILE)
+        self.mean_cost = self._cost(CHUNK, 0.1, 130)
+        self.variance_cost = self._cost(CHUNK, 0.1, 60 + TILE)
 
     def _learn(self, training: Training, chunk: Chunk) -> Learned:
         return _learn(training, chunk.p, chunk.probes, chunk.draw.weights)
@@ -72,11 +72,13 @@ class LastSampler(LayerSampler):
         mean = sandwich(self._mean, cross, own, test.r)
         return padded(alpha.T @ cross, alpha.shape[1], side), padded(mean, *(side,) * mean.ndim)
 
-    def _drift_at(self, training: Training, chunk: Chunk, tile: Tile) -> Array:
-        return _drift_at(training.gain, tile.cross, chunk.record, self._activations(chunk, tile))
+    def _mean_at(self, training: Training, chunk: Chunk, tile: Tile) -> Array:
+        return _mean_at(training.gain, tile.cross, chunk.record, self._activations(chunk, tile))
 
-    def _spreads_at(self, training: Training, chunk: Chunk, tiles: list[Tile]) -> list[Array]:
-        return [_spread_at(training, tile, chunk, self._activations(chunk, tile)) for tile in tiles]
+    def _variances_at(self, training: Training, chunk: Chunk, tiles: list[Tile]) -> list[Array]:
+        return [
+            _variance_at(training, tile, chunk, self._activations(chunk, tile)) for tile in tiles
+        ]
 
 
 @jax.jit
@@ -90,20 +92,20 @@ def _learn(layer: Training, p: Array, probes: Array, importance: Array) -> Learn
     ts, trace = fit - outputs * traces, traces.mean(axis=0)
     evidence = ts[0] * ts[1] / 8 + outputs * traces[0] * traces[1] / 4 - fit * trace / 2
     weights = ts.mean(axis=0) / 2 - trace - _offset(layer)
-    record = Record(importance * weights, fits)
-    drift = _drift_at(layer.gain, layer.mean_moved, record, p)
+    record = LastNeuronTerms(importance * weights, fits)
+    mean_change = _mean_at(layer.gain, layer.mean_moved, record, p)
     influence = jnp.abs(weights) * jnp.sqrt(jnp.sum(fits**2, axis=1) * halves.mean(axis=0))
-    return Learned(drift, importance @ evidence, record, influence)
+    return Learned(mean_change, importance @ evidence, record, influence)
 
 
 @jax.jit
-def _drift_at(gain: float, mean_moved: Array, record: Record, p: Array) -> Array:
+def _mean_at(gain: float, mean_moved: Array, record: LastNeuronTerms, p: Array) -> Array:
     """Sig alpha at the rows of `p`, as (outputs, rows)."""
     return gain * ((record.weights * record.fits.T) @ p) - record.weights.sum() * mean_moved
 
 
 @jax.jit
-def _spread_at(layer: Training, tile: Tile, chunk: Chunk, p2: Array) -> Array:
+def _variance_at(layer: Training, tile: Tile, chunk: Chunk, p2: Array) -> Array:
     """r.(Sig + U) r at test rows, and between them if the tile's `own` is a matrix."""
     mean, record, importance = tile.own, chunk.record, chunk.draw.weights
     joint, fits = mean.ndim == 2, record.fits

@@ -79,13 +79,13 @@ class Learned(NamedTuple):
     """What a chunk gives on the training rows.
 
     Attributes:
-        drift, evidence: Sig alpha as (outputs, rows), and the change in log evidence.
+        mean_change, evidence: Sig alpha as (outputs, rows), and the change in log evidence.
         record: What prediction needs to know of each neuron.
-        influence: Roughly the size of each neuron's share of `drift`, before importance weights.
+        influence: Roughly the size of each neuron's share of Sig alpha, before importance weights.
         control: The best weight for the layer's control variate, if it has one.
     """
 
-    drift: Array
+    mean_change: Array
     evidence: Array
     record: Any
     influence: Array
@@ -105,16 +105,16 @@ class LayerSampler(ABC):
     """One layer's chunks so far.
 
     Attributes:
-        drifts: Each chunk's Sig alpha on the training rows, as (rows, outputs).
+        mean_changes: Each chunk's Sig alpha on the training rows, as (rows, outputs).
         evidences: Each chunk's change in log evidence.
-        drift_cost, spread_cost: The work of a chunk, for the mean and for the variance.
+        mean_cost, variance_cost: The work of a chunk, for the mean and for the variance.
     """
 
-    drift_cost: float
-    spread_cost: float
+    mean_cost: float
+    variance_cost: float
     _training: Any
-    _spread_neurons: int  # how many of a chunk's neurons serve the variance
-    _drift_needs_training_rows: bool
+    _variance_neurons: int  # how many of a chunk's neurons serve the variance
+    _mean_needs_training_rows: bool
 
     def __init__(self, setting: Setting, layer: LayerResponse, key: tuple[int, int]) -> None:
         self._setting, self._width, self._key = setting, layer.width, key
@@ -125,7 +125,7 @@ class LayerSampler(ABC):
         self._padded_root = setting.padded(root, setting.size + 1, setting.size)
         self._stretch = np.ones(LEADING)
         self._records: list[Any] = []
-        self.drifts: list[Floats] = []
+        self.mean_changes: list[Floats] = []
         self.evidences: list[float] = []
         self._prepare(layer)
         for chunk in self._chunks(range(-_PILOTS, 0)):
@@ -136,32 +136,33 @@ class LayerSampler(ABC):
     def extend(self, count: int) -> None:
         """Sample until there are `count` chunks."""
         training, rows = jax.device_put(self._training), len(self._setting.alpha)
-        chunks = self._chunks(range(len(self.drifts), count))
+        chunks = self._chunks(range(len(self.mean_changes), count))
         learned = [self._learn(training, chunk)[:3] for chunk in chunks]
-        for drift, evidence, record in jax.device_get(learned):
-            self.drifts.append(drift.T[:rows].astype(float) / self._width)
+        for mean_change, evidence, record in jax.device_get(learned):
+            self.mean_changes.append(mean_change.T[:rows].astype(float) / self._width)
             self.evidences.append(float(evidence) / self._width)
             self._records.append(record)
 
-    def drifts_at(self, test: Rows) -> Floats:
+    def means_at(self, test: Rows) -> Floats:
         """Each chunk's r.Sig alpha, as (chunks, rows, outputs)."""
         tiles, training = self._tiles(test), jax.device_put(self._training)
         at_test = [
-            np.hstack([self._drift_at(training, chunk, tile) for tile in tiles])
+            np.hstack([self._mean_at(training, chunk, tile) for tile in tiles])
             for chunk in self._chunks(
-                range(len(self.drifts)), trained=self._drift_needs_training_rows
+                range(len(self.mean_changes)), trained=self._mean_needs_training_rows
             )
         ]
         own = np.array(at_test, float).mT[:, : test.r.shape[1]] / self._width
-        return own + np.tensordot(test.r, np.array(self.drifts), (0, 1)).swapaxes(0, 1)
+        return own + np.tensordot(test.r, np.array(self.mean_changes), (0, 1)).swapaxes(0, 1)
 
-    def spreads_at(self, test: Rows, indices: range) -> Iterator[Floats]:
+    def variances_at(self, test: Rows, indices: range) -> Iterator[Floats]:
         """These chunks' r.(Sig + U) r: variances as (rows, outputs), or the joint covariance."""
         tiles, training = self._tiles(test), jax.device_put(self._training)
         rows = test.r.shape[1]
-        for chunk in self._chunks(indices, self._spread_neurons, len(tiles[0].root)):
-            spread = np.concatenate(self._spreads_at(training, chunk, tiles), dtype=float)[:rows]
-            yield (spread[:, :, :rows] if spread.ndim > 2 else spread) / self._width
+        for chunk in self._chunks(indices, self._variance_neurons, len(tiles[0].root)):
+            parts = self._variances_at(training, chunk, tiles)
+            variance = np.concatenate(parts, dtype=float)[:rows]
+            yield (variance[:, :, :rows] if variance.ndim > 2 else variance) / self._width
 
     def _chunks(
         self, indices: range, count: int = CHUNK, length: int = 0, *, trained: bool = True
@@ -226,7 +227,7 @@ class LayerSampler(ABC):
         """A tile's `cross` and `own` for `side` test rows, which lie along the last axis."""
 
     @abstractmethod
-    def _drift_at(self, training: Any, chunk: Chunk, tile: Tile) -> Array: ...
+    def _mean_at(self, training: Any, chunk: Chunk, tile: Tile) -> Array: ...
 
     @abstractmethod
-    def _spreads_at(self, training: Any, chunk: Chunk, tiles: list[Tile]) -> list[Array]: ...
+    def _variances_at(self, training: Any, chunk: Chunk, tiles: list[Tile]) -> list[Array]: ...

@@ -24,7 +24,7 @@ WARM_UP = 96
 _COOLING = 32
 
 
-class Record(NamedTuple):
+class StoredDraws(NamedTuple):
     """A chain's first blocks of draws, and the state from which the others can be made again."""
 
     kept: list[Position]
@@ -64,19 +64,19 @@ class Sampler:
         return walk(self.target, chain, 1e-3**heat, gains=gains, most_steps=most_steps).chain
 
     @in_float64
-    def record(self, draws: int, keep: int, chain: Chain) -> tuple[Chain, Record, Floats]:
+    def record(self, draws: int, keep: int, chain: Chain) -> tuple[Chain, StoredDraws, Floats]:
         """The chain after `draws` draws, the first `keep` of them, and series to judge it by."""
-        record, series = Record([], chain), []
+        record, series = StoredDraws([], chain), []
         for drawn, likelihoods, positions in self._blocks(chain, draws):
             if (len(record.kept) + 1) * self.target.block <= keep:
-                record = Record([*record.kept, positions], drawn)
+                record = StoredDraws([*record.kept, positions], drawn)
             rng = np.random.default_rng([*drawn.stream, drawn.moves, 1])
             mean, variance = self._at(self.probes, positions, rng)
             series.append(np.c_[likelihoods, mean[..., 0], variance])
         return drawn, record, np.concatenate(series)
 
     @in_float64
-    def average(self, x_test: Floats, joint: bool, draws: int, record: Record) -> Averages:
+    def average(self, x_test: Floats, joint: bool, draws: int, record: StoredDraws) -> Averages:
         block, size = self.target.block, draws // BATCHES
         later = self._blocks(record.resume, draws - block * len(record.kept))
         sums = np.zeros((3, BATCHES, len(x_test), self.target.data.y.shape[1]))

@@ -18,7 +18,7 @@ from widthwise.core.results import Moments
 from widthwise.networks.activations import has_corner
 from widthwise.networks.mlp import Network
 from widthwise.simulate.fit import SimulatedFit
-from widthwise.simulate.sampling.chains import WARM_UP, Record, Sampler
+from widthwise.simulate.sampling.chains import WARM_UP, Sampler, StoredDraws
 from widthwise.simulate.sampling.diagnostics import BATCHES, mixing, standard_error
 from widthwise.simulate.sampling.evidence import log_evidence
 from widthwise.simulate.sampling.hamiltonian import MOST_STEPS, Chain, from_prior
@@ -159,7 +159,7 @@ class SimulatedPosterior(SimulatedFit):
                 states = self._each_chain(sampler.warm_up, [block], states)
                 self._require_hope(before, states, WARM_UP - block.stop)
                 advance(WARM_UP // 3)
-            self._records = [Record([], state) for state in states]
+            self._records = [StoredDraws([], state) for state in states]
             for block in blocks(checked, BATCHES * math.ceil(checked / BATCHES / _ROUNDS)):
                 draws, keep = block.stop - block.start, room - block.start
                 results = self._each_chain(sampler.record, [draws, keep], states)
@@ -167,7 +167,7 @@ class SimulatedPosterior(SimulatedFit):
                 series.append([values for _, _, values in results])
                 if keep > 0:
                     self._records = [
-                        Record(old.kept + new.kept, new.resume)
+                        StoredDraws(old.kept + new.kept, new.resume)
                         for old, (_, new, _) in zip(self._records, results, strict=True)
                     ]
                 advance(draws * sampler.thinning)

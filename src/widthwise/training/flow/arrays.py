@@ -20,24 +20,24 @@ class Neurons(NamedTuple):
     s1: Array
     s2: Array
     s3: Array
-    excess: Array
+    centred_square: Array
     p: Array
     q: Array
 
 
 class Fields(NamedTuple):
-    """One order of the change in z, `learned` and `bend`; or the sums that their kernels act on."""
+    """One order of the changes in z, p and q; or the sums that their kernels act on."""
 
     z: Array
-    learned: Array
-    bend: Array = None
+    dp: Array
+    dq: Array = None
 
 
 class Motion(NamedTuple):
     """The fields by order in e, and by cause.
 
     `first`, `second` and `third` follow from the infinite-width residual alone. The `own` ones
-    answer to the neuron's share of the initial output, and `jitter` to its share of the NTK.
+    respond to the neuron's share of the initial output, and `jitter` to its share of the NTK.
     """
 
     first: Fields
@@ -53,12 +53,12 @@ class Links(NamedTuple):
 
     Attributes:
         spread: ntk, xi and eta, as they act on gathered sums; eta acts on modes.
-        spill: eta^T.
+        eta_t: eta^T.
         mean: The neuron's mean NTK, which infinite width already holds; it acts on modes.
     """
 
     spread: Fields
-    spill: Array
+    eta_t: Array
     mean: Array
 
 
@@ -71,13 +71,13 @@ class Layer(NamedTuple):
     clock: Clock
 
 
-class Record(NamedTuple):
+class TrainedNeurons(NamedTuple):
     """All that trained neurons leave for other rows to read.
 
     Attributes:
-        sums: The gathered sums; the three `bend` are the residual's integral at orders 0, 1 and 2.
+        sums: The gathered sums; the three `dq` are the residual's integral at orders 0, 1 and 2.
         squares: The argument of eta^T at orders 2, 3 and 4.
-        feedback: The modes of the residual's answer to the `Outputs` from `second` to `fourth`.
+        feedback: The modes of the residual's response to the `Outputs` from `second` to `fourth`.
         group, weights: Each neuron's group, and (groups, neurons) weights of the group means.
     """
 
@@ -91,14 +91,14 @@ class Record(NamedTuple):
 class Outputs(NamedTuple):
     """The neuron's effect on the trained output, by order in e.
 
-    The second order is `second` + `bent`, where the latter is q's part. `fourth` is a list of group
-    means, due to the NTK's fluctuation, the dNTK and the ddNTKs, and `q_slope` is its slope in the
-    row's own q.
+    The second order is `second` + `second_q`, which is q's part. `fourth` is a list of group means,
+    due to the NTK's fluctuation, the dNTK and the ddNTKs, and `q_slope` is its slope in the row's
+    own q.
     """
 
     first: Array
     second: Array
-    bent: Array
+    second_q: Array
     third: Array
     fourth: list[Array]
     q_slope: Array

@@ -16,7 +16,7 @@ from widthwise.networks.algorithms import GradientFlow
 from widthwise.networks.mlp import Network, as_network
 from widthwise.prior.kernels import kernel_diagonals, kernels
 from widthwise.training.flow.draws import Batch
-from widthwise.training.flow.expansion import Expansion, Tally, estimates
+from widthwise.training.flow.expansion import FlowExpansion, RunningMean, estimates
 from widthwise.training.flow.modes import Modes
 from widthwise.training.frozen import flow_gain
 from widthwise.training.loss import Loss, require_outputs
@@ -84,7 +84,7 @@ def training_curve(
         method, parameter = "infinite", 0.0
     else:
         with np.errstate(all="ignore"):  # an overflow shows in the expansion parameter
-            expansion = Expansion(net, rows, times, seed)
+            expansion = FlowExpansion(net, rows, times, seed)
             infinite, finite, parameter = _finite_losses(expansion, tables, method == "auto")
         method = "first-order"
     tested = len(tables) > 1
@@ -119,7 +119,7 @@ def _infinite_losses(
 
 
 def _finite_losses(
-    expansion: Expansion, tables: list[tuple[Floats, Floats]], safe: bool
+    expansion: FlowExpansion, tables: list[tuple[Floats, Floats]], safe: bool
 ) -> tuple[list[Loss], list[Loss], float]:
     """Sample until the loss on the last table is known to a tenth of its correction."""
     sums = [_TableSums(expansion, x, y) for x, y in tables]
@@ -127,15 +127,15 @@ def _finite_losses(
     # Reading a row at one time costs about as much as training on one at a node.
     reading = len(setting.clock.read) * sum(len(x) for x, _ in tables) / len(expansion.x)
     rounds = _MOST_WORK / (depth * expansion.batch_work * (1 + reading / len(setting.clock.gains)))
-    figures = np.zeros((depth, 2 + len(setting.clock.read)))
+    diagnostics = np.zeros((depth, 2 + len(setting.clock.read)))
     with progress("Training sampled neurons", rounds) as advance:
         for number in itertools.count():
             for index, layer in enumerate(expansion.layers):
                 batch, found = layer.draw(number)
-                figures[index] += found
+                diagnostics[index] += found
                 for table in sums:
                     table.add(index, batch, number)
-            parameter = expansion.parameter(figures / (number + 1))
+            parameter = expansion.parameter(diagnostics / (number + 1))
             if safe or not np.isfinite(parameter):
                 require_trusted(expansion.net, parameter)
             advance(1)
@@ -151,7 +151,7 @@ def _finite_losses(
 class _TableSums:
     """Running corrections on one table, as (times, outputs, rows)."""
 
-    def __init__(self, expansion: Expansion, x: Floats, y: Floats) -> None:
+    def __init__(self, expansion: FlowExpansion, x: Floats, y: Floats) -> None:
         self._layers, times = expansion.layers, len(expansion.clock.read)
         floats = len(expansion.x) * (30 + 3 * times) * len(self._layers)
         require_memory("The training curve", len(x), lambda rows: floats * rows)
@@ -159,7 +159,7 @@ class _TableSums:
         self._errors = self._exact.mean - y.T
         passes = blocks(len(x), max(_CELLS_A_PASS // (times * y.shape[1]), 16))
         self._views = [[view.of_rows(rows) for rows in passes] for view in views]
-        self._moments, self._totals = ([Tally() for _ in views] for _ in range(2))
+        self._moments, self._totals = ([RunningMean() for _ in views] for _ in range(2))
         self.infinite = _loss(self._errors, self._exact.variance, np.zeros(times))
 
     def add(self, index: int, batch: Batch, number: int) -> None:

@@ -26,7 +26,7 @@ from widthwise.training.flow.arrays import (
     Links,
     Neurons,
     Outputs,
-    Record,
+    TrainedNeurons,
     times,
 )
 from widthwise.training.flow.modes import Clock, Modes
@@ -55,7 +55,7 @@ class Setting(NamedTuple):
     modes: Modes
     clock: Clock
     initial: Field
-    hurry_weights: Floats
+    shortening_weights: Floats
     dtype: type
     batch: int
     groups: int
@@ -65,7 +65,7 @@ class Setting(NamedTuple):
 class Batch(NamedTuple):
     """Trained neurons, and the white noise behind their z and p and their groups' f(0) and q."""
 
-    record: Record
+    record: TrainedNeurons
     z: Array
     p: Array
     initial: Array
@@ -141,7 +141,7 @@ class LayerDraws:
         self._variance = layer.variance
 
     def draw(self, number: int) -> tuple[Batch, Floats]:
-        """A batch, and for `Expansion.parameter` its jitter, its move and each time's hurry."""
+        """A batch, and its diagnostics: jitter, move, and each time's path shortening."""
         phi, counts, modes, clock, _, _, dtype, size, groups, drawn = self.setting
         random = np.random.default_rng((*self._seed, number))
 
@@ -173,16 +173,17 @@ class LayerDraws:
             (group == np.arange(groups)[:, None]) * likelihood[kept] / chances * groups / drawn
         )
         s, s1, s2, s3 = derivatives_at(phi, z[kept], 4)
-        q, pulled_q = (times(initial + sign * twin, q_root)[:, group] for sign in (-1, 1))
+        q, twin_q = (times(initial + sign * twin, q_root)[:, group] for sign in (-1, 1))
         neurons = Neurons(s, s1, s2, s3, s**2 - self._mean_square, p[:, kept], q)
         record = _run(
-            neuron.train, self._layer, neurons, pulled_q, residual, group, weights.astype(dtype)
+            neuron.train, self._layer, neurons, twin_q, residual, group, weights.astype(dtype)
         )
         whites = (white_z[kept], white_p[:, kept], initial.copy(), initial - twin)
         batch = Batch(record, *whites, normal(size, 1), normal(outputs, size, 1))
-        change = record.sums.first.bend * sum(record.feedback[-1], np.zeros(1))
-        hurry = -np.sum(change.mean(axis=2).sum(axis=1) * self.setting.hurry_weights, axis=1)
-        return batch, np.array([jitter.mean(), np.average(moved, weights=counts), *hurry])
+        change = record.sums.first.dq * sum(record.feedback[-1], np.zeros(1))
+        change = change.mean(axis=2).sum(axis=1)
+        shortening = -np.sum(change * self.setting.shortening_weights, axis=1)
+        return batch, np.array([jitter.mean(), np.average(moved, weights=counts), *shortening])
 
     def view(self, cross: LayerResponse, own: LayerResponse, ntk: Floats, initial: Floats) -> View:
         """The view from rows with the responses `cross` to the training rows and `own` among them.

@@ -63,7 +63,7 @@ def require_room(net: Network, rows: int) -> None:
     require_memory(job, rows, lambda size: (20 * net.depth + 22) * size**2)
 
 
-class Expansion:
+class FlowExpansion:
     """The expansion for given training rows and times.
 
     Attributes:
@@ -96,9 +96,9 @@ class Expansion:
         )
 
         scales = [initial.max(), *(layer.variance.max() for layer in prior.layers)]
-        tame = all(1 / _FLOAT32_SCALE < scale < _FLOAT32_SCALE for scale in scales)
-        tame = tame and float(np.max(rows.y**2)) < _FLOAT32_SCALE
-        single = tame and decay_span(modes, times.max()) < _FLOAT32_SPAN
+        moderate = all(1 / _FLOAT32_SCALE < scale < _FLOAT32_SCALE for scale in scales)
+        moderate = moderate and float(np.max(rows.y**2)) < _FLOAT32_SCALE
+        single = moderate and decay_span(modes, times.max()) < _FLOAT32_SPAN
         cells = len(clock.gains) * outputs * size
         batch = 128 if cells < 1 << 13 else 64 if cells < 1 << 15 else 32
         self.learned = float(modes.rates @ clock.gains[-1])
@@ -114,7 +114,7 @@ class Expansion:
             modes,
             clock,
             self._initial,
-            _hurry_weights(modes, times),
+            _shortening_weights(modes, times),
             dtype,
             *sizes,
         )
@@ -127,17 +127,17 @@ class Expansion:
         per_cell = (2 * size * products / 80e9 + passes * 0.5e-9) * (1 if single else 2)
         self.batch_work = 3e-3 + batch * outputs * size * per_cell
 
-    def parameter(self, figures: Floats) -> float:
-        """The expansion parameter, from each layer's mean figures of `LayerDraws.draw`.
+    def parameter(self, diagnostics: Floats) -> float:
+        """The expansion parameter, from each layer's mean diagnostics of `LayerDraws.draw`.
 
         It is the largest of three. Jitter + move: the NTK's squared relative noise where training
-        feels it, and the squared relative travel of the preactivations. Hurry: the share by which
+        feels it, and the squared relative travel of the preactivations. The share by which
         first order shortens the parameters' path, as the NTK grows where the residual is. And the
         relative shift of the initial variance.
         """
-        jitter, move, *hurry = [1 / layer.width for layer in self.layers] @ figures
+        jitter, move, *shortening = [1 / layer.width for layer in self.layers] @ diagnostics
         energy = self.modes.energies @ self.clock.gains[-1]
-        sizes = np.array([jitter / (energy or 1.0) + move, *hurry, self._initial_shift])
+        sizes = np.array([jitter / (energy or 1.0) + move, *shortening, self._initial_shift])
         return float(sizes.max()) if np.isfinite(sizes).all() else np.inf
 
     def at(self, x_test: Floats, joint: bool = False) -> tuple[Exact, list[View]]:
@@ -153,8 +153,8 @@ class Expansion:
         moments = []
         for gains, feedback in zip(clock.read_gains, clock.read_feedback, strict=True):
             weights = gains[:, None] * ntk
-            answer = clock.gains[-len(feedback) :].T @ feedback * self._ntk_shift
-            shift = gains[:, None] * ntk_shift + answer @ ntk
+            transfer = clock.gains[-len(feedback) :].T @ feedback * self._ntk_shift
+            shift = gains[:, None] * ntk_shift + transfer @ ntk
             explained = modes.nngp @ weights
             half_shift = self._nngp_shift @ weights / 2 - nngp_shift
             variance = own.nngp + both_ways(weights, explained / 2 - nngp)
@@ -183,11 +183,11 @@ def _with_steps(clock: Clock, modes: Modes, descent: GradientDescent) -> Clock:
     return clock._replace(read_gains=descent_gain(modes.rates, descent.rate, descent.steps)[None])
 
 
-def _hurry_weights(modes: Modes, times: Floats) -> Floats:
+def _shortening_weights(modes: Modes, times: Floats) -> Floats:
     """(times, modes): each mode's weight in the relative change of the squared path length.
 
     A mode that is still decaying saturates, which first order cannot follow: against real networks
-    its hurry does about five times the harm of a converged mode's.
+    its term does about five times the harm of a converged mode's.
     """
     lengths = flow_gain(modes.rates, times[:, None]) ** 2 @ (modes.rates * modes.energies)
     harm = (1 + 5 * np.exp(-modes.rates * times[:, None] / 4)) / 3
@@ -198,11 +198,11 @@ def estimates(
     layer: LayerDraws, view: View, batch: Batch, number: int, slopes: Floats
 ) -> Estimates:
     """A batch's corrections at the view's rows, less `slopes` times the control."""
-    (first, second, bent, third, fourth, q_slope), left = layer.read(view, batch, number)
+    (first, second, second_q, third, fourth, q_slope), left = layer.read(view, batch, number)
     weights = batch.record.weights.astype(np.float64)
     control = weights @ second
     parts = np.array([part - slope * control for part, slope in zip(fourth, slopes, strict=True)])
-    variance = weights @ (second * (second + 2 * bent) + 2 * first * third)
+    variance = weights @ (second * (second + 2 * second_q) + 2 * first * third)
     variance += 2 * (left * parts.sum(axis=0) + view.fresh_q * q_slope)
     return Estimates(parts / layer.width, variance / layer.width, control / layer.width)
 
@@ -211,19 +211,19 @@ def covariance_estimate(
     layer: LayerDraws, view: View, batch: Batch, number: int, slopes: Floats
 ) -> Floats:
     """A batch's correction of the last time's covariance, as (outputs, rows, outputs, rows)."""
-    (first, second, bent, third, fourth, q_slope), left = layer.read(view, batch, number)
+    (first, second, second_q, third, fourth, q_slope), left = layer.read(view, batch, number)
     weights = batch.record.weights.astype(np.float64)
     each = weights.mean(axis=0)[:, None]
     total = (sum(fourth) - slopes.sum() * (weights @ second)) / len(weights)
     a = np.concatenate([each * second, each * first, left], axis=2)[-1]
-    b = np.concatenate([second / 2 + bent, third, total], axis=2)[-1]
+    b = np.concatenate([second / 2 + second_q, third, total], axis=2)[-1]
     half = np.tensordot(a, b, (1, 1))
     for output in range(len(half)):
         half[output, :, output] += q_slope[-1, 0].mean(axis=0)[:, None] * view.fresh_q
     return (half + half.transpose(2, 3, 0, 1)) / layer.width
 
 
-class Tally:
+class RunningMean:
     """The running mean of independent values along axis -2, and its squared standard error."""
 
     def __init__(self) -> None:

@@ -56,7 +56,7 @@ class Clock(NamedTuple):
         read: (times, nodes), interpolates such an integral.
         gains, read_gains: (nodes or times, modes), the integral of a residual that starts at 1.
         feedback, read_feedback: (late nodes or times, late nodes, modes), how the residual's
-            integral answers to something added to the output: -int exp(-rate (t - s)) added(s) ds.
+            integral responds to something added to the output: -int exp(-rate (t - s)) added(s) ds.
     """
 
     integrate: Floats
@@ -76,8 +76,8 @@ def decay_span(modes: Modes, time: float) -> float:
 def make_clock(modes: Modes, times: Floats) -> Clock:
     """Radau nodes up to the last of `times`, spread along the path that the parameters travel.
 
-    The residual's integral is exact at the nodes, so only the path's bends need resolving, and few
-    nodes give the correction to a few percent.
+    The residual's integral is exact at the nodes, so only the path's curvature needs resolving, and
+    few nodes give the correction to a few percent.
     """
     converged = times.min() >= modes.settling_time
     times = np.minimum(times, modes.settling_time)
@@ -114,7 +114,7 @@ def make_clock(modes: Modes, times: Floats) -> Clock:
 def _progress(modes: Modes, end: float, span: float) -> tuple[Floats, Floats]:
     """Times from 0 to `end`, and a coordinate from -1 to 1: the distance travelled, and log time.
 
-    Distance alone would hurry past early modes that move little, but bend the path.
+    Distance alone would skip early modes that move little, but curve the path.
     """
     ticks = np.linspace(0, 1, _FINE_STEPS)
     stretch = np.log1p(max(span, 1e-3))

@@ -2,11 +2,11 @@
 
 With h = phi(z) on the rows, r the training residual and int the integral over time, it adds
 
-    e p h + e^2 (h learned + h^2 (q + bend) + eta^T[int h^2 r])
+    e p h + e^2 (h dp + h^2 (q + dq) + eta^T[int h^2 r])
 
-to the output, where learned = xi[int h r] and bend = eta[int r], and it moves by
+to the output, where training changes p and q by dp = xi[int h r] and dq = eta[int r]. It moves by
 
-    dz/dt = ntk[phi'(z) (e p + e^2 (learned + 2 h (q + bend))).r]
+    dz/dt = ntk[phi'(z) (e p + e^2 (dp + 2 h (q + dq))).r]
 
 M[v] is matrix times vector, and the dot sums over outputs. The Gaussian fields p and q are the
 output's initial slope in h and in h^2. Whatever the neuron adds feeds back into r. Here all this is
@@ -23,7 +23,7 @@ from widthwise.training.flow.arrays import (
     Motion,
     Neurons,
     Outputs,
-    Record,
+    TrainedNeurons,
     mix,
     times,
 )
@@ -38,15 +38,15 @@ def screen(layer: Layer, n: Neurons, residual: Array, group: Array) -> tuple[Arr
 
 
 def train(
-    layer: Layer, n: Neurons, pulled_q: Array, residual: Array, group: Array, weights: Array
-) -> Record:
+    layer: Layer, n: Neurons, twin_q: Array, residual: Array, group: Array, weights: Array
+) -> TrainedNeurons:
     """Train the neurons, given the modes of each group's initial `residual`.
 
-    q times q belongs to the mean kernels' shift. So z is pulled by `pulled_q`, which is correlated
+    q times q belongs to the mean kernels' shift. So z is driven by `twin_q`, which is correlated
     with the initial output as `n.q` is, but not with `n.q`.
     """
     links, gather, vectors, clock = layer
-    s, s1, s2, s3, excess, p, q = n
+    s, s1, s2, s3, centred_square, p, q = n
     late = clock.feedback.shape[1]
     gains = clock.gains[:, None, None]
 
@@ -58,39 +58,39 @@ def train(
     u0, u1 = times(modes0, vectors.T)[:, :, group], times(gains * own_modes, vectors.T)
     r0, r1 = mix(clock.differentiate, u0), mix(clock.differentiate, u1)
     sums1, first, second_output = _first_order(layer, n, modes0, u0, group)
-    second_modes, bent_modes = times(second_output, vectors), -times(q * excess, vectors)
-    modes2 = _answer(clock.feedback, second_modes) + gains[-late:] * bent_modes
+    second_modes, q_modes = times(second_output, vectors), -times(q * centred_square, vectors)
+    modes2 = _response(clock.feedback, second_modes) + gains[-late:] * q_modes
     u2 = times(modes2, vectors.T)
 
     # Second order. z1 and d1 are the changes in z and h. `force` multiplies r in dz/dt at e^2.
     z1, d1 = first.z, s1 * first.z
-    pull = first.learned + 2 * s * first.bend
-    force, own_force = s2 * z1 * p + s1 * pull, 2 * s * s1 * pulled_q
+    slope = first.dp + 2 * s * first.dq
+    force, own_force = s2 * z1 * p + s1 * slope, 2 * s * s1 * twin_q
     sums2 = _gathered(gather, integral(_dot(force, r0)), integral(d1 * r0))
     own_sums2 = _gathered(gather, s1 * _dot(p, u1) + _dot(own_force, u0), s * u1, gains * own_modes)
     second, own_second = _spread(links, sums2), _spread(links, own_sums2)
 
-    # Third order, integrated up to the late nodes only. `push` multiplies r in dz/dt at e^3.
+    # Third order, integrated up to the late nodes only. `force3` multiplies r in dz/dt at e^3.
     d2, own_d2 = s1 * second.z + s2 / 2 * z1**2, s1 * own_second.z
-    push = (s2 * second.z + s3 / 2 * z1**2) * p + s2 * z1 * pull
-    push += s1 * (second.learned + 2 * d1 * first.bend)
-    own_push = s2 * own_second.z * p + 2 * (s * s2 + s1**2) * pulled_q * z1
-    own_push += s1 * (own_second.learned + 2 * s * own_second.bend)
+    force3 = (s2 * second.z + s3 / 2 * z1**2) * p + s2 * z1 * slope
+    force3 += s1 * (second.dp + 2 * d1 * first.dq)
+    own_force3 = s2 * own_second.z * p + 2 * (s * s2 + s1**2) * twin_q * z1
+    own_force3 += s1 * (own_second.dp + 2 * s * own_second.dq)
     own_rate = own_d2 * r0 + d1 * r1
     sums = Motion(
         sums1,
         sums2,
         own_sums2,
-        _gathered(gather, integral(_dot(push, r0), late), integral(d2 * r0, late)),
+        _gathered(gather, integral(_dot(force3, r0), late), integral(d2 * r0, late)),
         _gathered(
             gather,
-            integral(_dot(own_push, r0) + _dot(force + own_force, r1), late),
+            integral(_dot(own_force3, r0) + _dot(force + own_force, r1), late),
             integral(own_rate, late),
         ),
-        _gathered(gather, s1 * _dot(p, u2), s * u2, None if links.spill is None else modes2),
+        _gathered(gather, s1 * _dot(p, u2), s * u2, None if links.eta_t is None else modes2),
     )
     squares: tuple[Array, Array, Array] = (None, None, [None] * 3)
-    if links.spill is not None:
+    if links.eta_t is not None:
         ddntk = integral((d1**2 + 2 * s * d2) * r0, late)
         quartic = (s**2 * u2, 2 * s * integral(own_rate, late), ddntk)
         cubic = 2 * s * integral(d1 * r0, late) + s**2 * u1[-late:]
@@ -98,47 +98,45 @@ def train(
 
     fields = [_last(known, late) for known in (first, second, own_second)]
     motion = Motion(*fields, *(_spread(links, each) for each in sums[3:]))
-    third, fourth, _ = _higher_orders(links, n, motion, squares, own_sums2.bend[-late:], weights)
+    third, fourth, _ = _higher_orders(links, n, motion, squares, own_sums2.dq[-late:], weights)
 
-    def answer(output: Array) -> Array:
-        return _answer(clock.read_feedback, times(output, vectors))
+    def respond(output: Array) -> Array:
+        return _response(clock.read_feedback, times(output, vectors))
 
     def read(array: Array) -> Array:
         return None if array is None else mix(clock.read[:, -len(array) :], array)
 
     read_gains = clock.read_gains[:, None, None]
     sums = Motion(*(Fields(*map(read, each)) for each in sums))
-    return Record(
+    return TrainedNeurons(
         sums._replace(
-            first=sums.first._replace(bend=read_gains * residual),
-            own_second=sums.own_second._replace(bend=read_gains * own_modes),
+            first=sums.first._replace(dq=read_gains * residual),
+            own_second=sums.own_second._replace(dq=read_gains * own_modes),
         ),
         (read(squares[0]), read(squares[1]), [*map(read, squares[2])]),
         (
-            _answer(clock.read_feedback, second_modes),
-            read_gains * bent_modes,
-            answer(third),
-            [*map(answer, fourth)],
+            _response(clock.read_feedback, second_modes),
+            read_gains * q_modes,
+            respond(third),
+            [*map(respond, fourth)],
         ),
         group,
         weights,
     )
 
 
-def outputs(links: Links, ntk: Array, n: Neurons, record: Record) -> Outputs:
+def outputs(links: Links, ntk: Array, n: Neurons, record: TrainedNeurons) -> Outputs:
     """What recorded neurons do to other rows. `ntk` is the output's, from the modes to those."""
     sums, squares, feedback, group, weights = record
     motion = Motion(_spread(links, sums.first, group), *(_spread(links, s) for s in sums[1:]))
-    second = _second_order(links, n, motion.first, squares[0], sums.first.bend, group)
-    third, fourth, q_slope = _higher_orders(
-        links, n, motion, squares, sums.own_second.bend, weights
-    )
+    second = _second_order(links, n, motion.first, squares[0], sums.first.dq, group)
+    third, fourth, q_slope = _higher_orders(links, n, motion, squares, sums.own_second.dq, weights)
     return Outputs(
-        n.p * n.s + times(sums.own_second.bend, ntk),
+        n.p * n.s + times(sums.own_second.dq, ntk),
         second + times(feedback[0], ntk),
-        n.q * n.excess + times(feedback[1], ntk),
+        n.q * n.centred_square + times(feedback[1], ntk),
         third + times(feedback[2], ntk),
-        [part + times(answer, ntk) for part, answer in zip(fourth, feedback[3], strict=True)],
+        [part + times(modes, ntk) for part, modes in zip(fourth, feedback[3], strict=True)],
         weights @ q_slope,
     )
 
@@ -150,7 +148,7 @@ def _first_order(
     sums = _gathered(layer.gather, n.s1 * _dot(n.p, u), n.s * u, modes)
     first = _spread(layer.links, sums, group)
     late = layer.clock.feedback.shape[1]
-    square = None if layer.links.spill is None else n.s**2 * u[-late:]
+    square = None if layer.links.eta_t is None else n.s**2 * u[-late:]
     output = _second_order(layer.links, n, _last(first, late), square, modes[-late:], group)
     return sums, first, output
 
@@ -159,7 +157,7 @@ def _second_order(
     links: Links, n: Neurons, first: Fields, square: Array, modes: Array, group: Array
 ) -> Array:
     """The neuron's NTK, less its mean, on the residual's integral."""
-    return _linear(n, first) + times(square, links.spill) - times(modes, links.mean)[:, :, group]
+    return _linear(n, first) + times(square, links.eta_t) - times(modes, links.mean)[:, :, group]
 
 
 def _higher_orders(
@@ -170,44 +168,44 @@ def _higher_orders(
     first, second, own_second, third, own_third, jitter = motion
     z1, d1 = first.z, s1 * first.z
     d2, own_d2 = s1 * second.z + s2 / 2 * z1**2, s1 * own_second.z
-    pull = first.learned + 2 * s * first.bend
-    cubic = p * d2 + d1 * (pull + 2 * s * q) + s * second.learned + _linear(n, own_second)
-    cubic += times(squares[1], links.spill) - times(own_modes, links.mean)
+    slope = first.dp + 2 * s * first.dq
+    cubic = p * d2 + d1 * (slope + 2 * s * q) + s * second.dp + _linear(n, own_second)
+    cubic += times(squares[1], links.eta_t) - times(own_modes, links.mean)
 
     q_slope = d1**2 + 2 * s * (d2 + own_d2)
-    dntk = _linear(n, own_third) + p * (s2 * z1 * own_second.z) + own_d2 * pull + q * q_slope
-    dntk += d1 * (own_second.learned + 2 * s * own_second.bend)
-    ddntk = _linear(n, third) + p * (z1 * (s2 * second.z + s3 / 6 * z1**2)) + d2 * pull
-    ddntk += d1 * (second.learned + d1 * first.bend)
+    dntk = _linear(n, own_third) + p * (s2 * z1 * own_second.z) + own_d2 * slope + q * q_slope
+    dntk += d1 * (own_second.dp + 2 * s * own_second.dq)
+    ddntk = _linear(n, third) + p * (z1 * (s2 * second.z + s3 / 6 * z1**2)) + d2 * slope
+    ddntk += d1 * (second.dp + d1 * first.dq)
     parts = zip((_linear(n, jitter), dntk, ddntk), squares[2], strict=True)
-    return cubic, [weights @ part + times(square, links.spill) for part, square in parts], q_slope
+    return cubic, [weights @ part + times(square, links.eta_t) for part, square in parts], q_slope
 
 
 def _linear(n: Neurons, fields: Fields) -> Array:
     """The part of the output that is linear in the fields."""
-    return n.p * (n.s1 * fields.z) + n.s * (fields.learned + n.s * fields.bend)
+    return n.p * (n.s1 * fields.z) + n.s * (fields.dp + n.s * fields.dq)
 
 
-def _gathered(gather: Fields, z: Array, learned: Array, bend: Array = None) -> Fields:
-    z, learned = (
+def _gathered(gather: Fields, z: Array, dp: Array, dq: Array = None) -> Fields:
+    z, dp = (
         array if factor is None else times(array, factor)
-        for array, factor in zip((z, learned), gather, strict=False)
+        for array, factor in zip((z, dp), gather, strict=False)
     )
-    return Fields(z, learned, bend)
+    return Fields(z, dp, dq)
 
 
 def _spread(links: Links, sums: Fields, group: Array = None) -> Fields:
     fields = Fields(*map(times, sums, links.spread))
-    if group is None or links.spread.bend is None:
+    if group is None or links.spread.dq is None:
         return fields
-    return fields._replace(bend=fields.bend[:, :, group])
+    return fields._replace(dq=fields.dq[:, :, group])
 
 
 def _last(fields: Fields, nodes: int) -> Fields:
     return Fields(*(field if isinstance(field, float) else field[-nodes:] for field in fields))
 
 
-def _answer(feedback: Array, modes: Array) -> Array:
+def _response(feedback: Array, modes: Array) -> Array:
     return sum(feedback[:, node, None, None] * modes[node] for node in range(len(modes)))
 
 

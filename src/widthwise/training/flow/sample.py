@@ -11,8 +11,8 @@ from widthwise.training.flow.draws import Batch, View, batch_bytes
 from widthwise.training.flow.expansion import (
     Estimates,
     Exact,
-    Expansion,
-    Tally,
+    FlowExpansion,
+    RunningMean,
     covariance_estimate,
     estimates,
 )
@@ -60,7 +60,7 @@ class Noise(NamedTuple):
         return np.array([self.of_correction > _MARGIN / 10, past_third & [True, False], past_both])
 
     @property
-    def excess(self) -> float:
+    def error_ratio(self) -> float:
         """The error over 1% of the spread, where it is past a third of the correction."""
         return float(np.max(self.of_spread / 0.01, where=self.of_correction > 1 / 3, initial=0.0))
 
@@ -71,12 +71,12 @@ class NeuronSample:
     Batches that do not fit in memory are drawn again whenever they are read.
     """
 
-    def __init__(self, expansion: Expansion, effort: float = 1.0) -> None:
+    def __init__(self, expansion: FlowExpansion, effort: float = 1.0) -> None:
         self.expansion, self._work = expansion, np.maximum(effort * _WORK, _WORK[0])
         depth = len(expansion.layers)
         self._kept: dict[tuple[int, int], Batch] = {}
         self._bytes = 0
-        self._figures: list[list[Floats]] = [[] for _ in range(depth)]
+        self._diagnostics: list[list[Floats]] = [[] for _ in range(depth)]
         self._slopes = np.zeros((depth, 3))
         affordable = int(_WORK[0] / expansion.batch_work)
         pilot = min(_PILOT_GROUPS // expansion.setting.groups, max(affordable, 4))
@@ -87,12 +87,12 @@ class NeuronSample:
     @property
     def batches(self) -> list[int]:
         """How many each layer has."""
-        return [*map(len, self._figures)]
+        return [*map(len, self._diagnostics)]
 
     @property
     def parameter(self) -> float:
         """The expansion parameter."""
-        return self.expansion.parameter(np.array([np.mean(f, axis=0) for f in self._figures]))
+        return self.expansion.parameter(np.array([np.mean(f, axis=0) for f in self._diagnostics]))
 
     def grow(self, neurons: int | None) -> Noise:
         """Draw up to `neurons` in all or, if None, until the noise at probe rows is small."""
@@ -111,7 +111,7 @@ class NeuronSample:
                 noise, spent = _noise(exact, _corrections(tallies)), sum(self.batches)
                 matters = (noise.of_spread > negligible) | (spent < worthwhile[:, None])
                 unmet = np.any(noise.unmet & matters & (spent < affordable[:, None]), axis=0)
-                hopeless = spent > affordable[0] and spent * noise.excess**2 > 2 * most
+                hopeless = spent > affordable[0] and spent * noise.error_ratio**2 > 2 * most
                 if spent >= most or (neurons is None and (hopeless or not unmet.any())):
                     return noise
                 # The batch goes where it takes most from the noise that is furthest from its aim.
@@ -121,10 +121,10 @@ class NeuronSample:
                 tallies[layer].add(_stacked(self._read(layer, views[layer], self._draw(layer))))
                 advance(1)
 
-    def lasting_excess(self, noise: Noise) -> float:
-        """What would be left of `noise.excess` after a moderate amount of work."""
+    def projected_error_ratio(self, noise: Noise) -> float:
+        """What would be left of `noise.error_ratio` after a moderate amount of work."""
         work = sum(self.batches) * self.expansion.batch_work
-        return noise.excess * float(np.sqrt(work / max(self._work[1], work)))
+        return noise.error_ratio * float(np.sqrt(work / max(self._work[1], work)))
 
     def corrections(self, views: list[View]) -> Corrections:
         """The corrections at the rows that `views` are from."""
@@ -141,8 +141,8 @@ class NeuronSample:
 
     def _draw(self, layer: int) -> tuple[Batch, int]:
         number = self.batches[layer]
-        batch, figures = self.expansion.layers[layer].draw(number)
-        self._figures[layer].append(figures)
+        batch, diagnostics = self.expansion.layers[layer].draw(number)
+        self._diagnostics[layer].append(diagnostics)
         self._bytes += batch_bytes(batch)
         if self._bytes <= _KEPT_BYTES:
             self._kept[layer, number] = batch
@@ -162,10 +162,10 @@ class NeuronSample:
         parts, _, control = (np.concatenate(each, axis=-2) for each in zip(*found, strict=True))
         self._slopes[layer] += np.tensordot(parts, control, 4) / (np.sum(control**2) or 1.0)
 
-    def _tally(self, layer: int, view: View) -> Tally:
+    def _tally(self, layer: int, view: View) -> RunningMean:
         outputs = len(self.expansion.modes.targets)
         passes = blocks(view.ntk.shape[1], max(_CELLS_A_PASS // outputs, _PROBES))
-        tally, narrow = Tally(), [view.of_rows(rows) for rows in passes]
+        tally, narrow = RunningMean(), [view.of_rows(rows) for rows in passes]
         for drawn in self._each_batch(layer):
             tally.add(np.concatenate([_stacked(self._read(layer, v, drawn)) for v in narrow], -1))
         return tally
@@ -175,7 +175,7 @@ def _stacked(found: Estimates) -> Floats:
     return np.array([*found.parts, found.parts.sum(axis=0), found.variance])
 
 
-def _corrections(tallies: list[Tally]) -> Corrections:
+def _corrections(tallies: list[RunningMean]) -> Corrections:
     total, noise = np.sum([(tally.mean, tally.noise) for tally in tallies], axis=0)
     return Corrections(total[:-2], total[-2:], np.sqrt(noise[-2:]))
 

@@ -19,7 +19,7 @@ from widthwise.networks.algorithms import Algorithm
 from widthwise.networks.mlp import Network
 from widthwise.prior.response import response
 from widthwise.training.projectors import moving_modes, projectors, require_smooth
-from widthwise.training.tensors.layers import Layers
+from widthwise.training.tensors.layers import SampledLayers
 from widthwise.training.tensors.terms import TERMS, RowTerms, Wick
 
 MAX_ROWS = 40
@@ -163,7 +163,9 @@ class TensorEnsemble(Fit):
         half = np.concatenate(halves)
         return half + half.transpose(2, 3, 0, 1)
 
-    def _with_covector(self, layers: Layers, rows: slice, weights: Floats) -> tuple[Floats, Floats]:
+    def _with_covector(
+        self, layers: SampledLayers, rows: slice, weights: Floats
+    ) -> tuple[Floats, Floats]:
         """The mean's terms with c applied, and what the covariance subtracts on each side.
 
         That is (r, x, i, e, k) against the other row's weights, then the same against its c K.
@@ -173,7 +175,7 @@ class TensorEnsemble(Fit):
         sides = [test.covariance - fitted.covariance / 2, test.slope - fitted.slope]
         return test.means - fitted.means, np.concatenate(sides, axis=3)
 
-    def _row_terms(self, layers: Layers, rows: slice) -> RowTerms:
+    def _row_terms(self, layers: SampledLayers, rows: slice) -> RowTerms:
         cross, step = layers.cross, self._block(len(self._x))
         parts = (slice(at, min(at + step, rows.stop)) for at in range(rows.start, rows.stop, step))
         terms = [
@@ -182,13 +184,13 @@ class TensorEnsemble(Fit):
         ]
         return RowTerms(*(np.concatenate(arrays, axis=1) for arrays in zip(*terms, strict=True)))
 
-    def _regression(self, layers: Layers) -> tuple[Floats, Floats]:
+    def _regression(self, layers: SampledLayers) -> tuple[Floats, Floats]:
         """The test rows' weights H Hi on the eigenvectors, and their c K."""
         weights = layers.cross.ntk @ self._basis / self._eigenvalues
         return weights, layers.cross.nngp @ self._basis - weights @ self._nngp
 
-    def _layers(self, x_test: Floats, joint: bool = False) -> Layers:
-        return Layers(self.net, self._x, self._prior, x_test, self.points, self._seed, joint)
+    def _layers(self, x_test: Floats, joint: bool = False) -> SampledLayers:
+        return SampledLayers(self.net, self._x, self._prior, x_test, self.points, self._seed, joint)
 
     def _block(self, last_leg: int) -> int:
         """Test rows at a time, which bounds both the tensors and the sampled products."""

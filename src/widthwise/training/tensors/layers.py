@@ -23,7 +23,7 @@ from widthwise.prior.response import LayerResponse, Response, diagonal_response,
 _SETS = {"a": "train", "b": "train", "e": "train", "x": "test", "y": "others"}
 
 
-class Layers:
+class SampledLayers:
     """The layers for the training rows `x` and the rows `x_test`.
 
     With `joint`, the test rows' noises are correlated as they should be, and the letter y runs
