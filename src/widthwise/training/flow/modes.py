@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
+from scipy.special import roots_jacobi
 
 from widthwise.core.arrays import Floats
 from widthwise.core.repeats import DistinctRows, counted_modes
@@ -85,7 +86,7 @@ def make_clock(modes: Modes, times: Floats) -> Clock:
     nodes = 3 + round(np.log10(1 + span) * (0.75 if converged else 1.0)) + 3 * (len(times) > 1)
     fine, progress = _progress(modes, times.max(), span)
 
-    roots = np.sort(legendre.legroots([0] * (nodes - 1) + [-1, 1]))
+    roots = np.append(roots_jacobi(nodes - 1, 1, 0)[0], 1.0)
     lagrange = np.linalg.inv(legendre.legvander(roots, nodes - 1))
     integrals = legendre.legint(lagrange, lbnd=-1)
     integrate = np.asarray(legendre.legvander(roots, nodes) @ integrals, np.float64)

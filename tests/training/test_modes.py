@@ -1,0 +1,18 @@
+import numpy as np
+import pytest
+
+from widthwise.core.repeats import merge_repeats
+from widthwise.training.flow.modes import Modes, make_clock
+
+
+@pytest.mark.parametrize("time", [0.1, 100.0, np.inf])
+def test_the_clock_is_real_and_has_the_order_of_radau(time):
+    kernel = np.diag([1e-3, 0.1, 10.0])
+    clock = make_clock(
+        Modes(merge_repeats(np.eye(3), np.ones((3, 1))), kernel, kernel), np.r_[time]
+    )
+    assert all(part.dtype == np.float64 for part in clock)
+    nodes = clock.integrate.sum(axis=1) - 1
+    powers = np.arange(2 * len(nodes) - 1)
+    integrals = clock.integrate[-1] @ nodes[:, None] ** powers
+    np.testing.assert_allclose(integrals, (1 + (-1) ** powers) / (powers + 1), atol=1e-12)
