@@ -1,14 +1,12 @@
 """Random posterior problems, and what real networks answer to them."""
 
-import hashlib
-import tempfile
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from sklearn import datasets
 
 import widthwise as ww
+from validation.cache import cached
 from widthwise.bayes.problem import as_problem
 from widthwise.bayes.scale_mixture import modes_of
 
@@ -18,7 +16,6 @@ WIDTHS = (16, 24, 32, 48, 64, 64, 96, 128, 256, 1024)
 ROWS = (300, 120, 60, 60, 30, 30, 12)
 TEST_ROWS = 24
 WORK = 14  # nominal core-seconds of simulation a case
-CACHE = Path(tempfile.gettempdir()) / "widthwise-validation"
 
 
 class Case(NamedTuple):
@@ -96,23 +93,20 @@ def _table(rng, data, rows, outputs, noise):
 
 
 def real_networks(case):
-    """The simulator's prediction, or None if its chains do not mix. It is kept for later runs."""
-    name = hashlib.sha256(repr(case.net).encode() + case.x.tobytes() + case.y.tobytes())
-    path = CACHE / f"posterior-{name.hexdigest()[:16]}.npz"
-    if not path.exists():
-        draws = int(np.clip(5000 / case.work(), 800, 4000))
-        try:
-            fit = ww.simulate.posterior(
-                case.net, case.x, case.y, noise=case.noise, draws=draws, budget=2 * WORK
-            )
-            found = fit.predict(case.x_test)
-            moments = [found.mean, found.variance, found.mean_se, found.variance_se]
-        except ww.OutOfRange:
-            moments = []
-        CACHE.mkdir(exist_ok=True)
-        np.savez(path, *moments)
-    with np.load(path) as stored:
-        return Truth(*stored.values()) if stored.files else None
+    """The simulator's prediction, or None if its chains do not mix."""
+    found = sampled(case, int(np.clip(5000 / case.work(), 800, 4000)), 2 * WORK)
+    return found and Truth(found.mean, found.variance, found.mean_se, found.variance_se)
+
+
+@cached
+def sampled(case, draws, budget):
+    try:
+        fit = ww.simulate.posterior(
+            case.net, case.x, case.y, noise=case.noise, draws=draws, budget=budget
+        )
+        return fit.predict(case.x_test)
+    except ww.OutOfRange:
+        return None
 
 
 class Truth(NamedTuple):

@@ -1,12 +1,6 @@
-"""Gradient flow at first order against real networks, early and late, on fresh random problems.
+"""Gradient flow at first order against real networks, early and late, on fresh random problems."""
 
-The real networks' moments are cached in the temporary folder, since they take most of the time.
-"""
-
-import hashlib
 import sys
-import tempfile
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +8,7 @@ from sklearn import datasets
 
 import widthwise as ww
 from benchmarks.measure import print_table
+from validation.cache import cached
 from widthwise.training.trust import TRUSTED
 
 # Network, rows and outputs. Few shapes, since the simulator compiles for each.
@@ -34,7 +29,6 @@ CASES = 5 * SMALL + 2 * LARGE
 SMOOTH = [(256, 1.0), (256, 3.0), (256, 6.0), (256, 12.0), (512, 5.0)]
 DATA = ("diabetes", "wine", "breast_cancer", "digits")
 TEST_ROWS = 24
-CACHE = Path(tempfile.gettempdir()) / "widthwise-validation"
 
 
 class Case(NamedTuple):
@@ -76,9 +70,8 @@ def draw_case(index):
     return Case(net, x[:rows], y, ww.GradientFlow(time), x[-TEST_ROWS:], name, span)
 
 
-def moments(fit, case):
+def moments(found):
     """Mean and variance, each beside its standard error."""
-    found = fit.predict(case.x_test)
     return {
         "mean": np.array([found.mean, found.mean_se]),
         "variance": np.array([found.variance, found.variance_se]),
@@ -89,14 +82,15 @@ def real_moments(case, control):
     net, x, y, algorithm, *_ = case
     each = ww.simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000) / 1000
     networks = int(min((20 if len(x) >= 100 and case.data != "sine" else 6) / each, 4000))
-    key = hashlib.sha256(repr((case, networks)).encode()).hexdigest()[:16]
-    if not (path := CACHE / f"training-{key}.npz").exists():
-        fit = ww.simulate.trained(
-            net, x, y, algorithm=algorithm, networks=networks, control=control
-        )
-        CACHE.mkdir(exist_ok=True)
-        np.savez(path, **moments(fit, case))
-    return dict(np.load(path)), networks
+    return moments(simulated(case, networks, control(case.x_test), control)), networks
+
+
+@cached(ignore=["control"])
+def simulated(case, networks, control_on_test_rows, control):
+    """The control is theory, which the cache does not follow, so its values are in the key."""
+    net, x, y, algorithm, x_test, *_ = case
+    fit = ww.simulate.trained(net, x, y, algorithm=algorithm, networks=networks, control=control)
+    return fit.predict(x_test)
 
 
 def share_left(theory, infinite, real):
@@ -119,7 +113,7 @@ def measure(index):
     described = [case.data, net.activation, net.depth, net.width, *y.shape, f"{case.span:g}"]
     try:
         real, networks = real_moments(case, frozen.weights)
-        theory, infinite = moments(fit, case), moments(frozen, case)
+        theory, infinite = (moments(each.predict(case.x_test)) for each in (fit, frozen))
     except ww.OutOfRange:  # real networks that do not converge, or a negative variance
         return [*described, 0, fit.expansion_parameter, None, None]
     shares = [share_left(theory[name], infinite[name], real[name]) for name in theory]
