@@ -1,5 +1,6 @@
 import functools
 import io
+import multiprocessing
 import os
 import signal
 import socket
@@ -27,6 +28,11 @@ def numbers(fit):
     return np.array([prediction.mean, prediction.variance, prediction.mean_se])
 
 
+def thread_of_task(_):
+    time.sleep(0.01)
+    return threading.get_ident()
+
+
 def test_results_come_in_order_and_few_tasks_run_ahead():
     started = []
 
@@ -50,12 +56,47 @@ def test_a_fit_outlives_its_executor(monkeypatch):
         simulate.trained(NET, X, Y, executor=2)
 
 
-def test_a_process_pool_never_forks():
-    with ProcessPoolExecutor(1) as pool:
-        executor = as_executor(pool)
-        loaded = executor.submit(eval, "'jax' in __import__('sys').modules").result()
-        executor.shutdown()
-    assert not loaded
+@pytest.mark.filterwarnings("ignore:.*fork\\(\\)")
+def test_a_pool_that_forks_gives_way_to_threads_and_says_so():
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool,
+        pytest.warns(UserWarning, match="threads do the work.*spawn"),
+    ):
+        fit = simulate.trained(NET, X, Y, networks=100, executor=pool)
+    assert np.array_equal(numbers(fit), numbers(simulate.trained(NET, X, Y, networks=100)))
+
+
+def test_a_pool_of_fresh_processes_is_used_as_it_was_set_up(tmp_path):
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, initializer=os.chdir, initargs=(tmp_path,)) as pool:
+        (folder,) = run_tasks(os.path.abspath, ["."], as_executor(pool), "")
+    assert tmp_path.samefile(folder)
+
+
+def test_no_more_threads_run_than_the_quota_has_cores(monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 1)
+    assert len(set(run_tasks(thread_of_task, range(8), None, ""))) == 1
+
+
+def test_threads_compute_on_the_callers_device():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+import jax
+from widthwise.core.arrays import default_device
+from widthwise.core.executors import run_tasks
+
+def devices(pool):
+    return set(run_tasks(lambda n: jax.device_put(n).device, range(3), pool, ""))
+
+jax.config.update("jax_num_cpu_devices", 2)
+first, second = jax.devices("cpu")
+for pool in None, ThreadPoolExecutor(2):
+    with jax.default_device(second):
+        assert devices(pool) == {second} == {default_device()}
+    with jax.default_device("cpu"):
+        assert devices(pool) == {first} == {default_device()}
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_ctrl_c_stops_the_workers_too():
@@ -130,8 +171,4 @@ def test_an_unreachable_scheduler_is_a_clear_error(monkeypatch):
 
 
 def test_tasks_that_fill_the_memory_run_one_at_a_time():
-    def thread(_):
-        time.sleep(0.01)
-        return threading.get_ident()
-
-    assert len(set(run_tasks(thread, range(8), None, "", floats=1e15))) == 1
+    assert len(set(run_tasks(thread_of_task, range(8), None, "", floats=1e15))) == 1

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.linalg import lapack
 from scipy.stats import multivariate_normal
 
-from widthwise.core.linalg import KernelSolver
+from widthwise.core import linalg
+from widthwise.core.linalg import KernelSolver, spectrum
 
 
 @given(
@@ -33,3 +35,24 @@ def test_a_short_row_is_not_mistaken_for_a_dependent_one():
 def test_noise_far_below_the_kernel_still_prices_what_lies_outside_it():
     found = KernelSolver(np.full((2, 2), 1e20), 0.5).log_density(np.array([1.0, -1.0]))
     assert found == pytest.approx(-2 - np.log(2 * np.pi * np.sqrt(2e20 * 0.5)))
+
+
+def test_the_fast_eigensolver_is_used_as_far_as_lapack_can_count_its_workspace():
+    def counts_right(rows):
+        return lapack.dsyevd_lwork(rows)[0] == 1 + 6 * rows + 2 * rows**2 < 2**31
+
+    assert counts_right(linalg._MOST_EVD_ROWS) and not counts_right(linalg._MOST_EVD_ROWS + 1)
+
+
+def test_a_larger_kernel_gets_the_same_spectrum_from_another_solver(monkeypatch):
+    root = np.random.default_rng(0).standard_normal((60, 20))
+    expected, _ = spectrum(root @ root.T)
+    drivers, eigh = [], linalg.scipy.linalg.eigh
+    monkeypatch.setattr(linalg, "_MOST_EVD_ROWS", 59)
+    monkeypatch.setattr(
+        "scipy.linalg.eigh", lambda a, **given: drivers.append(given["driver"]) or eigh(a, **given)
+    )
+    values, vectors = spectrum(root @ root.T)
+    assert drivers == ["evr"] and np.count_nonzero(values) == 20
+    np.testing.assert_allclose(values, expected, rtol=1e-12)
+    np.testing.assert_allclose(vectors * values @ vectors.T, root @ root.T, atol=1e-11)

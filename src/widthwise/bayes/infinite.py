@@ -4,7 +4,7 @@ import numpy as np
 
 from widthwise.bayes.problem import Posterior, Problem
 from widthwise.core.arrays import Floats
-from widthwise.core.limits import require_memory
+from widthwise.core.limits import require_host_memory
 from widthwise.core.linalg import KernelSolver
 from widthwise.core.results import Moments
 from widthwise.prior.kernels import kernel_diagonals, nngp
@@ -19,7 +19,7 @@ class InfiniteWidth(Posterior):
         super().__init__(problem)
         # Without noise, a singular kernel needs a basis of its span beside the factor.
         matrices = 1.2 if problem.noise else 4.0
-        require_memory(
+        require_host_memory(
             "The posterior",
             self._rows,
             lambda rows: rows * (matrices * rows + 3 * self._block_rows),

@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from widthwise.bayes.problem import Posterior, Problem
 from widthwise.bayes.scale import ScalePosterior, scale_posterior
 from widthwise.core.arrays import Floats, blocks
-from widthwise.core.limits import require_memory
+from widthwise.core.limits import require_host_memory
 from widthwise.core.linalg import spectrum
 from widthwise.core.results import Moments
 from widthwise.prior.kernels import kernel_diagonals, nngp
@@ -77,9 +76,9 @@ def modes_of(problem: Problem) -> Modes:
     """The modes of the NNGP. A linear network's come from x, with no matrix of rows by rows."""
     net, x = problem.net, problem.x
     if not net.is_deep_linear:
-        require_memory("The posterior", len(x), lambda rows: 5 * rows**2)
+        require_host_memory("The posterior", len(x), lambda rows: 5 * rows**2)
         return as_modes(*spectrum(nngp(net, x)), problem.targets)
-    vectors, lengths, _ = scipy.linalg.svd(x, full_matrices=False, check_finite=False)
+    vectors, lengths, _ = np.linalg.svd(x, full_matrices=False)  # SciPy's counts in 32 bits
     # Test rows enter through the kernel, whose rounding hides a shorter direction.
     lengths = np.where(lengths > 1e-7 * lengths[0], lengths, 0.0)
     gain = kernel_diagonals(net, lengths[0] * np.eye(1, x.shape[1])).nngp[0]

@@ -33,6 +33,23 @@ def in_float64(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, 
     return wrapped
 
 
+def default_device() -> Any:
+    """Where JAX computes in this thread. Unlike `jax.default_backend`, it follows the caller."""
+    chosen = jax.default_device.value  # a device, the name of a platform, or None
+    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
+
+
+def on_callers_device(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """`function` for another thread, which would not know of this one's `jax.default_device`."""
+    chosen = jax.default_device.value
+
+    def wrapped(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        with jax.default_device(chosen):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
 def bucket(size: int, smallest: int = 16) -> int:
     """Round up to one of four sizes an octave, so that nearby sizes share one compilation."""
     step = max(smallest, 1 << max((size - 1).bit_length() - 3, 0))

@@ -2,33 +2,43 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 
-class _SerialBlas:
-    """Holds BLAS to one thread while any task runs in this process.
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """The tasks already fill the cores, and rounding must not depend on the machine's size.
 
-    The tasks already fill the cores, and rounding must not depend on the machine's size.
+    MKL and OpenMP keep a limit for each thread. OpenBLAS mostly keeps one for the whole process,
+    which the first task to end must not lift.
     """
+    with _process_limit, _libraries().limit(limits=1):
+        yield
+
+
+@functools.cache
+def _libraries() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (JAX factorises with SciPy's copy, which must be loaded)
+
+    return ThreadpoolController()
+
+
+class _ProcessLimit:
+    """Holds the limits that all threads share at 1 while any task runs."""
 
     def __init__(self) -> None:
         self._lock, self._tasks = threading.Lock(), 0
 
-    @functools.cached_property
-    def _libraries(self) -> ThreadpoolController:
-        import scipy.linalg  # noqa: F401  (JAX factorises with SciPy's copy, which must be loaded)
-
-        return ThreadpoolController()
-
     def __enter__(self) -> None:
         with self._lock:
+            if self._tasks == 0:
+                self._limit = _in_passing(lambda: _libraries().limit(limits=1))
             self._tasks += 1
-            if self._tasks == 1:
-                self._limit = _in_passing(lambda: self._libraries.limit(limits=1, user_api="blas"))
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
@@ -37,13 +47,13 @@ class _SerialBlas:
                 _in_passing(self._limit.restore_original_limits)
 
 
-serial_blas = _SerialBlas()
+_process_limit = _ProcessLimit()
 
 
 def _in_passing(change: Callable[[], Any]) -> Any:
-    """Change the limit from a thread that then ends.
+    """Change the limits from a thread that then ends, so that only the shared ones stay changed.
 
-    threadpoolctl ignores every other thread for as long as the one that set a limit lives.
+    Besides, threadpoolctl ignores every other thread while the one that set a shared limit lives.
     """
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(change).result()

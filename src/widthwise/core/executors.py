@@ -2,17 +2,18 @@
 
 import functools
 import itertools
-import os
+import multiprocessing
 import threading
-import weakref
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
-import psutil
+import joblib
 
+from widthwise.core.arrays import on_callers_device
 from widthwise.core.blas import serial_blas
 from widthwise.core.errors import InvalidInput
 from widthwise.core.limits import memory_limit
@@ -23,9 +24,7 @@ _Result = TypeVar("_Result")
 
 _REMOTE_TASKS_IN_FLIGHT = 128
 _CONNECT_SECONDS = 3
-_IDLE_SECONDS = 60
 _local_worker = threading.local()
-_unforked: weakref.WeakKeyDictionary[Executor, Executor] = weakref.WeakKeyDictionary()
 
 
 def run_tasks(
@@ -45,9 +44,11 @@ def run_tasks(
         advance = stack.enter_context(progress(description, len(tasks)))
         in_flight = _REMOTE_TASKS_IN_FLIGHT
         if executor is None:
-            threads = 1 if hasattr(_local_worker, "abandoned") else _cores()
+            threads = 1 if hasattr(_local_worker, "abandoned") else joblib.cpu_count()
             threads = max(min(threads, int(memory_limit() / 8 / floats)), 1)
             executor, in_flight = stack.enter_context(_local_pool(threads)), 2 * threads
+        if isinstance(executor, ThreadPoolExecutor):  # another process has its own devices
+            function = on_callers_device(function)
         futures = (executor.submit(functools.partial(_run, function, task)) for task in tasks)
         pending = deque(itertools.islice(futures, in_flight))
         try:
@@ -71,15 +72,15 @@ def stop_if_abandoned() -> None:
 def as_executor(executor: Any) -> Executor | None:
     """`executor`, once it is known to be one; a Dask client stands for its own.
 
-    JAX hangs in a forked process, so a pool that forks gives way to as many fresh processes.
+    JAX hangs in a forked process, so a pool that forks gives way to this machine's threads.
     """
-    if isinstance(executor, ProcessPoolExecutor):
-        settings = vars(executor)
-        if settings["_mp_context"].get_start_method() == "fork":
-            from joblib.externals import loky
-
-            fresh = loky.ProcessPoolExecutor(settings["_max_workers"], timeout=_IDLE_SECONDS)
-            return _unforked.setdefault(executor, fresh)
+    if isinstance(executor, ProcessPoolExecutor) and executor.submit(_is_forked).result():
+        warnings.warn(
+            "JAX hangs in a forked process, so threads do the work of this pool. To use its "
+            'processes, make it with mp_context=multiprocessing.get_context("spawn").',
+            stacklevel=2,
+        )
+        return None
     if hasattr(executor, "get_executor"):
         return executor.get_executor(pure=False)
     if executor is None or isinstance(executor, Executor):
@@ -124,8 +125,13 @@ def dask_executor(address: str | None) -> Iterator[Executor | None]:
         yield as_executor(client)
 
 
+def _is_forked() -> bool:
+    """Asked of a worker: a pool does not say how it starts them, nor does `get_start_method`."""
+    return type(multiprocessing.current_process()).__name__ == "ForkProcess"
+
+
 def _run(function: Callable[[_Task], _Result], task: _Task) -> _Result:
-    with serial_blas:
+    with serial_blas():
         return function(task)
 
 
@@ -140,8 +146,3 @@ def _local_pool(threads: int) -> Iterator[Executor]:
     finally:
         abandoned.set()
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1

@@ -12,6 +12,8 @@ from scipy.linalg import lapack
 from widthwise.core.arrays import Floats
 
 _EPS = float(np.finfo(np.float64).eps)
+# The fastest eigensolver counts its workspace, 1 + 6 rows + 2 rows^2, in 32 bits.
+_MOST_EVD_ROWS = 32_766
 
 
 class KernelSolver:
@@ -102,7 +104,8 @@ class KernelSolver:
 
 def spectrum(kernel: Floats) -> tuple[Floats, Floats]:
     """Ascending eigenvalues, exactly 0 where lost in rounding, and their vectors as columns."""
-    values, vectors = scipy.linalg.eigh(kernel, driver="evd", check_finite=False)
+    driver = "evd" if len(kernel) <= _MOST_EVD_ROWS else "evr"
+    values, vectors = scipy.linalg.eigh(kernel, driver=driver, check_finite=False)
     resolved = values > _EPS * max(math.sqrt(len(kernel)), 16) * max(values[-1], 0.0)
     return np.where(resolved, values, 0.0), vectors
 

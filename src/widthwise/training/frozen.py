@@ -17,7 +17,7 @@ from scipy.linalg import blas
 
 from widthwise.core.arrays import Floats
 from widthwise.core.errors import OutOfRange
-from widthwise.core.limits import require_memory
+from widthwise.core.limits import require_host_memory
 from widthwise.core.linalg import KernelSolver, spectrum
 from widthwise.core.repeats import merge_repeats, row_groups
 from widthwise.core.results import Fit, Moments
@@ -67,7 +67,7 @@ class FrozenFit(Fit):
         self.net, self.algorithm = net, algorithm
         self._x, targets, counts = merge_repeats(x, y.reshape(len(y), -1))
         matrices = 3 if _converges(algorithm) else 5
-        require_memory("Training", len(self._x), lambda rows: matrices * rows**2)
+        require_host_memory("Training", len(self._x), lambda rows: matrices * rows**2)
         self._root_counts = np.sqrt(counts)[:, None]
         self._groups = row_groups(x) if len(self._x) < len(x) else np.arange(len(x))
         self._y = self._root_counts * targets

@@ -15,7 +15,7 @@ import numpy as np
 
 from widthwise.core.arrays import Floats
 from widthwise.core.errors import OutOfRange
-from widthwise.core.limits import require_memory
+from widthwise.core.limits import require_host_memory
 from widthwise.core.linalg import KernelSolver
 from widthwise.prior.shaped.features import Strengths
 
@@ -26,7 +26,9 @@ class FeatureProcess:
     """The Gaussian process with kernel X X^T, given targets of shape (rows, outputs)."""
 
     def __init__(self, features: Floats, targets: Floats, noise: float) -> None:
-        require_memory("The large-depth posterior", len(features), lambda rows: _MATRICES * rows**2)
+        require_host_memory(
+            "The large-depth posterior", len(features), lambda rows: _MATRICES * rows**2
+        )
         self.features, self.noise, self.outputs = features, noise, targets.shape[1]
         kernel = features @ features.T
         self.variances, self.kernel_squared = np.diag(kernel).copy(), kernel**2

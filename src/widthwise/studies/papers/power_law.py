@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_count, as_number, as_targets
 from widthwise.core.errors import InvalidInput, OutOfRange
-from widthwise.core.limits import require_memory
+from widthwise.core.limits import require_host_memory
 from widthwise.networks.mlp import ShapedMLP
 from widthwise.prior.shaped.features import refusing_overflow
 from widthwise.studies.papers.geometry import features_of, inverse_feature_map
@@ -77,7 +77,7 @@ def power_law_data(
     """
     spectrum, direction, label_noise = _checked(rows, exponent, direction, label_noise)
     test_rows = as_count(test_rows, "test_rows", at_least=0)
-    require_memory("The data", rows, lambda rows: 8 * rows * (rows + test_rows))
+    require_host_memory("The data", rows, lambda rows: 8 * rows * (rows + test_rows))
     rng = np.random.default_rng(as_count(seed, "seed", at_least=0))
     basis, upper = np.linalg.qr(rng.normal(size=(rows, rows)))
     white = np.zeros((rows + test_rows, 2 * rows))
@@ -156,7 +156,7 @@ def _checked(
         raise InvalidInput(f"direction must be at most rows, {rows}, not {direction}.")
     if exponent * math.log10(rows) > 100:
         raise OutOfRange(f"With exponent {exponent:g} the spectrum underflows: use a smaller one.")
-    require_memory("The spectrum", rows, lambda rows: 24 * rows)
+    require_host_memory("The spectrum", rows, lambda rows: 24 * rows)
     spectrum = np.arange(1.0, 2 * rows + 1) ** -exponent
     label_noise = as_number(label_noise, "label_noise", at_least=0)
     return spectrum / spectrum[:rows].sum(), int(direction), label_noise
