@@ -1,17 +1,24 @@
 PYTHON ?= python3
+SEED ?= 0
+SEEDS ?= 1 2 3 4 5
 BIN := .venv/bin
+# Two test workers with one BLAS thread each: more threads than cores only spin.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test validate bench
+.PHONY: demo test seeds validate bench
 
 demo: .venv/.installed
 	$(BIN)/widthwise demo
 
-# Two test workers with one BLAS thread each: more threads than cores only spin.
 test: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+	$(PYTEST) --seed $(SEED)
+
+seeds: .venv/.installed-dev
+	for seed in $(SEEDS); do $(PYTEST) -m statistical --seed $$seed || failed="$$failed $$seed"; done; \
+	test -z "$$failed" || { echo "Failed under SEED:$$failed"; exit 1; }
 
 validate: .venv/.installed-dev
 	$(BIN)/python -m validation $(ONLY)

@@ -17,17 +17,19 @@ X, Y, X_TEST = plain.table(8, features=10)
 
 
 @each_case("trained_ensembles", lambda case: case["width"] == 64)
-def test_reference_ensembles(case):
+def test_reference_ensembles(case, seed):
     x, y, x_test = plain.data_of(case)
-    prediction = simulate.trained(network_of(case), x, y, networks=600).predict(x_test)
+    prediction = simulate.trained(network_of(case), x, y, networks=600, seed=seed).predict(x_test)
     plain.assert_agrees(prediction, case["measured"])
     # Without the mirrored pairs and the control, these would be 0.04 and 0.08.
     assert np.mean(prediction.mean_se / prediction.std) < 0.025
     assert np.mean(prediction.variance_se / prediction.variance) < 0.045
 
 
-def test_standard_errors_are_the_spread_between_seeds():
-    runs = [simulate.trained(NET, X, Y, networks=64, seed=s).predict(X_TEST) for s in range(30)]
+def test_standard_errors_are_the_spread_between_seeds(seed):
+    runs = [
+        simulate.trained(NET, X, Y, networks=64, seed=seed + s).predict(X_TEST) for s in range(30)
+    ]
     for name in ("mean", "variance"):
         spread = np.var([getattr(run, name) for run in runs], axis=0, ddof=1)
         claimed = np.mean([getattr(run, f"{name}_se") ** 2 for run in runs], axis=0)

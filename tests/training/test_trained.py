@@ -14,8 +14,8 @@ Y = np.sin(2 * X[:, 0])
 
 
 @each_case("trained_ensembles", lambda case: case["activation"] == "relu")
-def test_relu_goes_to_real_networks(case):
-    fit = ww.trained(network_of(case), case["x_train"], case["y_train"], budget=10)
+def test_relu_goes_to_real_networks(case, seed):
+    fit = ww.trained(network_of(case), case["x_train"], case["y_train"], budget=10, seed=seed)
     prediction, real = fit.predict(case["x_test"]), case["measured"]
     assert prediction.method == "simulated"
     for moment in ("mean", "variance"):
@@ -23,13 +23,14 @@ def test_relu_goes_to_real_networks(case):
         assert np.all(np.abs(getattr(prediction, moment) - real[moment]) < 3.5 * error)
 
 
-def test_a_refusal_names_a_width_from_which_theory_holds():
+def test_a_refusal_names_a_width_from_which_theory_holds(seed):
     narrow = NET.replace(width=8)
     with pytest.raises(ww.OutOfRange, match=r"expansion parameter.*width") as caught:
-        ww.trained(narrow, X, Y, budget=0)
-    fit = ww.trained(NET.replace(width=caught.value.width), X, Y, method="first-order", samples=1)
+        ww.trained(narrow, X, Y, budget=0, seed=seed)
+    options = {"method": "first-order", "samples": 1, "seed": seed}
+    fit = ww.trained(NET.replace(width=caught.value.width), X, Y, **options)
     assert TRUSTED / 8 < fit.expansion_parameter <= TRUSTED
-    assert ww.trained(narrow, X, Y, method="first-order", samples=1).expansion_parameter > TRUSTED
+    assert ww.trained(narrow, X, Y, **options).expansion_parameter > TRUSTED
 
 
 def test_networks_too_large_to_simulate_do_not_hide_why_theory_fails():
@@ -43,12 +44,12 @@ def test_a_drowned_correction_is_refused(monkeypatch):
         ww.trained(NET, X, Y, budget=0)
 
 
-def test_a_noisy_correction_is_scaled_down_rather_than_do_harm():
+def test_a_noisy_correction_is_scaled_down_rather_than_do_harm(seed):
     wide, x_test = NET.replace(width=65536), np.random.default_rng(1).normal(size=(20, 4))
-    truth = ww.trained(wide, X, Y, method="first-order", samples=30_000).predict(x_test)
+    truth = ww.trained(wide, X, Y, method="first-order", samples=30_000, seed=seed).predict(x_test)
 
-    def squared_error(method, seed):
-        fit = ww.trained(wide, X, Y, method=method, samples=1, seed=seed)
+    def squared_error(method, run):
+        fit = ww.trained(wide, X, Y, method=method, samples=1, seed=seed + run)
         return np.mean((fit.predict(x_test).mean - truth.mean) ** 2)
 
     safe, plain = (
@@ -83,18 +84,20 @@ def test_direct_optimisation_takes_the_tensors():
     np.testing.assert_array_equal(fit.predict(X[3:4]).mean, oracle.predict(X[3:4]).mean)
 
 
-def test_small_steps_of_descent_follow_the_flow():
+def test_small_steps_of_descent_follow_the_flow(seed):
     """Against the tensors, which know the step, at the largest rate that counts as small."""
     x, y, x_test = X[:4], 2 * Y[:4], X[6:]
     rate = 0.249 / np.linalg.eigvalsh(ww.kernels(NET, x).ntk)[-1]
-    exact = TensorEnsemble(NET, x, y, ww.GradientDescent(rate), points=1024).predict(x_test)
-    flow = TensorEnsemble(NET, x, y, ww.GradientFlow(), points=1024).predict(x_test)
+    exact = TensorEnsemble(NET, x, y, ww.GradientDescent(rate), seed, 1024).predict(x_test)
+    flow = TensorEnsemble(NET, x, y, ww.GradientFlow(), seed, 1024).predict(x_test)
     correction = exact.mean - exact.terms["infinite width"]
     assert np.linalg.norm(flow.mean - exact.mean) < 0.1 * np.linalg.norm(correction)
 
     steps = ww.GradientDescent(rate, 7)
     ours, frozen, flowing = (
-        ww.trained(NET, x, y, algorithm=algorithm, method=method, samples=1).predict(x_test)
+        ww.trained(NET, x, y, algorithm=algorithm, method=method, samples=1, seed=seed).predict(
+            x_test
+        )
         for algorithm, method in (
             (steps, "first-order"),
             (steps, "infinite"),
@@ -106,12 +109,12 @@ def test_small_steps_of_descent_follow_the_flow():
     assert np.linalg.norm(ours.mean - frozen.mean - correction) < 0.2 * np.linalg.norm(correction)
 
 
-def test_a_slow_mode_that_training_speeds_up_is_not_trusted():
+def test_a_slow_mode_that_training_speeds_up_is_not_trusted(seed):
     """Jitter + move is 0.12 here, yet first order is twice as far off as infinite width."""
     x = np.random.default_rng(0).normal(size=(160, 4))
     net, algorithm = ww.MLP(2, 384, bias_variance=0.1), ww.GradientFlow(10.0)
     with pytest.raises(ww.OutOfRange, match="expansion parameter") as caught:
-        ww.trained(net, x, np.sin(2 * x[:, 0]), algorithm=algorithm, budget=0)
+        ww.trained(net, x, np.sin(2 * x[:, 0]), algorithm=algorithm, budget=0, seed=seed)
     assert caught.value.width >= 2048
 
 
