@@ -1,3 +1,4 @@
+from . import layers as layers
 from . import plots as plots
 from . import simulate as simulate
 from . import sklearn as sklearn
@@ -8,6 +9,7 @@ from .bayes.posterior import posterior as posterior
 from .core.errors import InvalidInput as InvalidInput
 from .core.errors import OutOfRange as OutOfRange
 from .core.errors import WidthwiseError as WidthwiseError
+from .core.results import Fit as Fit
 from .core.results import Prediction as Prediction
 from .networks.activations import LeakyReLU as LeakyReLU
 from .networks.algorithms import DirectOptimization as DirectOptimization
@@ -16,6 +18,7 @@ from .networks.algorithms import GradientFlow as GradientFlow
 from .networks.criticality import critical_point as critical_point
 from .networks.mlp import MLP as MLP
 from .networks.mlp import ShapedMLP as ShapedMLP
+from .networks.network import Network as Network
 from .prior.couplings import Couplings as Couplings
 from .prior.couplings import couplings as couplings
 from .prior.kernels import Kernels as Kernels

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from widthwise.core.errors import InvalidInput
 from widthwise.networks.activations import Activation
-from widthwise.networks.mlp import Network, as_network
+from widthwise.networks.mlp import MLP, as_mlp
 from widthwise.prior import recursion
 from widthwise.prior.recursion import Layers, State
 
@@ -21,7 +21,7 @@ __all__ = ["kernels", "log_evidence"]
 
 
 def kernels(
-    net: Network,
+    net: MLP,
     x: ArrayLike,
     x2: ArrayLike | None = None,
     *,
@@ -37,7 +37,7 @@ def kernels(
 
 
 def log_evidence(
-    net: Network,
+    net: MLP,
     x: ArrayLike,
     y: ArrayLike,
     *,
@@ -57,7 +57,7 @@ def log_evidence(
 
 
 def _kernels(
-    net: Network,
+    net: MLP,
     x: ArrayLike,
     x2: ArrayLike | None,
     weight_variance: ArrayLike | None,
@@ -65,7 +65,7 @@ def _kernels(
     output_scale: ArrayLike | None,
     with_ntk: bool,
 ) -> State:
-    layers = Layers.of(as_network(net))
+    layers = Layers.of(as_mlp(net))
     for kind, variance in ("weight", weight_variance), ("bias", bias_variance):
         if variance is not None:
             layers = layers._replace(**{f"{kind}_variance": variance})

@@ -10,7 +10,7 @@ from widthwise.bayes.problem import Posterior, as_problem
 from widthwise.bayes.scale_mixture import deep_linear_posterior, is_exactly_solved
 from widthwise.core.arrays import in_float64
 from widthwise.core.checks import as_count
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 
 
 class Evidence(NamedTuple):
@@ -23,9 +23,7 @@ class Evidence(NamedTuple):
 
 
 @in_float64
-def log_evidence(
-    net: Network, x: ArrayLike, y: ArrayLike, *, noise: float, seed: int = 0
-) -> Evidence:
+def log_evidence(net: MLP, x: ArrayLike, y: ArrayLike, *, noise: float, seed: int = 0) -> Evidence:
     """The log evidence of method "resummed", from a small, fixed sample of neurons.
 
     At one seed the sample follows the network's variances, the noise and the data smoothly, so

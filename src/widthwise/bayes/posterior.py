@@ -16,7 +16,7 @@ from widthwise.core.arrays import in_float64
 from widthwise.core.checks import as_choice, as_count, as_number
 from widthwise.core.errors import OutOfRange, TooNarrow, after_simulation_failed
 from widthwise.networks.activations import Custom
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.prior.kernels import kernel_diagonals
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _WIDEST = 1e9  # no wider network is worth suggesting
 
 @in_float64
 def posterior(
-    net: Network,
+    net: MLP,
     x: ArrayLike,
     y: ArrayLike,
     *,

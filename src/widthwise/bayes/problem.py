@@ -10,14 +10,14 @@ from widthwise.core.checks import as_inputs, as_number, as_targets
 from widthwise.core.repeats import merge_repeats
 from widthwise.core.results import Fit
 from widthwise.networks.activations import LINEAR
-from widthwise.networks.mlp import Network, as_network
+from widthwise.networks.mlp import MLP, as_mlp
 
 
 @dataclass(frozen=True)
 class Problem:
     """A network, training rows and the likelihood's variance. Without noise no row repeats."""
 
-    net: Network
+    net: MLP
     x: Floats
     y: Floats
     noise: float
@@ -28,9 +28,9 @@ class Problem:
         return self.y.reshape(len(self.y), -1)
 
 
-def as_problem(net: Network, x: ArrayLike, y: ArrayLike, noise: float) -> Problem:
+def as_problem(net: MLP, x: ArrayLike, y: ArrayLike, noise: float) -> Problem:
     """Check the arguments. Without noise, equal rows become one with their average target."""
-    net, x = as_network(net), as_inputs(x)
+    net, x = as_mlp(net), as_inputs(x)
     y, noise = as_targets(y, len(x)), as_number(noise, "noise", at_least=0)
     if noise > 0:
         return Problem(net, x, y, noise)

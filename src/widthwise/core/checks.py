@@ -14,16 +14,27 @@ from widthwise.core.errors import InvalidInput
 
 def as_inputs(x: ArrayLike, name: str = "x", features: int | None = None) -> Floats:
     """A private float64 copy of `x`, shaped (rows, features)."""
-    array = _as_finite(x, name)
+    array = as_rows(x, name, None if features is None else (features,))
     if array.ndim != 2:
+        raise InvalidInput(f"{name} must have the shape (rows, features), not {array.shape}.")
+    return array
+
+
+def as_rows(x: ArrayLike, name: str = "x", shape: tuple[int, ...] | None = None) -> Floats:
+    """A private float64 copy of `x`, whose rows are vectors, sequences or images of `shape`."""
+    array = _as_finite(x, name)
+    if array.ndim not in (2, 3, 4):
         raise InvalidInput(
-            f"{name} must have the shape (rows, features), not {array.shape}; "
+            f"{name} must have the shape (rows, features), (rows, length, channels) or "
+            f"(rows, height, width, channels), not {array.shape}; "
             "use .reshape(-1, 1) for one feature, or .reshape(1, -1) for one row."
         )
-    if array.shape[1] == 0:
+    if array.size == 0:
         raise InvalidInput(f"{name} has no features.")
-    if features is not None and array.shape[1] != features:
-        raise InvalidInput(f"{name} has {array.shape[1]} features, but x has {features}.")
+    if shape is not None and array.shape[1:] != shape:
+        if array.ndim == 2 and len(shape) == 1:
+            raise InvalidInput(f"{name} has {array.shape[1]} features, but x has {shape[0]}.")
+        raise InvalidInput(f"{name} has rows of the shape {array.shape[1:]}, but x has {shape}.")
     return array
 
 

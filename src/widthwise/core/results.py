@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from widthwise.core.arrays import Floats, blocks, in_float64
-from widthwise.core.checks import as_inputs
+from widthwise.core.checks import as_rows
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
 
@@ -85,7 +85,7 @@ class Fit(ABC):
 
     def __init__(self, x: Floats, y: Floats) -> None:
         """Note the shapes of the checked training data, with `y` in the user's form."""
-        self._rows, self._features = x.shape
+        self._rows, self._row_shape = len(x), x.shape[1:]
         self._output_shape = y.shape[1:]
         self._outputs = y[0].size
         # Test rows go in blocks that are large enough to keep all cores busy.
@@ -98,7 +98,7 @@ class Fit(ABC):
     @in_float64
     def predict(self, x_test: ArrayLike, *, covariance: bool = False) -> Prediction:
         """Predict at the rows of `x_test`; `covariance=True` adds the covariance between them."""
-        x_test = as_inputs(x_test, "x_test", self._features)
+        x_test = as_rows(x_test, "x_test", self._row_shape)
         rows = len(x_test)
         if covariance:
             require_memory("The covariance", rows, self._covariance_floats, "test rows")

@@ -19,7 +19,7 @@ from widthwise.gaussian.neurons import (
 )
 from widthwise.networks.activations import has_corner
 from widthwise.networks.derivatives import derivatives_at
-from widthwise.networks.mlp import Network, as_network
+from widthwise.networks.mlp import MLP, as_mlp
 from widthwise.prior.coupling_table import TABLE, Layer
 from widthwise.prior.response import response
 
@@ -88,13 +88,13 @@ class Couplings:
 
 
 @in_float64
-def couplings(net: Network, x: ArrayLike, *, seed: int = 0) -> Couplings:
+def couplings(net: MLP, x: ArrayLike, *, seed: int = 0) -> Couplings:
     """The couplings of the output for a few rows `x`; time and memory grow as rows^4.
 
     Raises:
         OutOfRange: The network has residual connections, or the tensors do not fit in memory.
     """
-    net, x, seed = as_network(net), as_inputs(x), as_count(seed, "seed", at_least=0)
+    net, x, seed = as_mlp(net), as_inputs(x), as_count(seed, "seed", at_least=0)
     require_memory("The table of couplings", len(x), lambda rows: 40 * SCRAMBLES * rows**4)
     prior = response(net, x)
     affordable = _WORK / (net.depth * (len(x) ** 4 + 20_000))

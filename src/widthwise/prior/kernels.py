@@ -11,7 +11,7 @@ from widthwise.core.checks import as_inputs
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.networks.activations import Cubic, Custom
-from widthwise.networks.mlp import Network, as_network
+from widthwise.networks.mlp import MLP, as_mlp
 from widthwise.prior import tiles
 
 _LARGEST = 1e300
@@ -35,7 +35,7 @@ class LayerKernels(NamedTuple):
     variance2: Floats
 
 
-def kernels(net: Network, x: ArrayLike, x2: ArrayLike | None = None) -> Kernels:
+def kernels(net: MLP, x: ArrayLike, x2: ArrayLike | None = None) -> Kernels:
     """The infinite-width kernels between the rows of `x` and those of `x2` (by default, `x`).
 
     Raises:
@@ -45,23 +45,23 @@ def kernels(net: Network, x: ArrayLike, x2: ArrayLike | None = None) -> Kernels:
     return Kernels(*_output_kernels(net, x, x2, count=2))
 
 
-def nngp(net: Network, x: ArrayLike, x2: ArrayLike | None = None) -> Floats:
+def nngp(net: MLP, x: ArrayLike, x2: ArrayLike | None = None) -> Floats:
     """The NNGP kernel alone, in half the memory."""
     return _output_kernels(net, x, x2, count=1)[0]
 
 
 @in_float64
-def kernel_diagonals(net: Network, x: ArrayLike) -> Kernels:
+def kernel_diagonals(net: MLP, x: ArrayLike) -> Kernels:
     """Each row's kernels with itself."""
-    net, x = as_network(net), as_inputs(x)
+    net, x = as_mlp(net), as_inputs(x)
     blocks = tiles.split(net, x, tiles.tile_side(len(x)))
     parts = [_checked(net, block, "x")[:, -1].copy() for block in blocks]
     return Kernels(*np.concatenate(parts, axis=1) * net.output_scale**2)
 
 
-def layer_kernels(net: Network, x: ArrayLike, x2: ArrayLike | None = None) -> list[LayerKernels]:
+def layer_kernels(net: MLP, x: ArrayLike, x2: ArrayLike | None = None) -> list[LayerKernels]:
     """The kernels of each hidden layer and then of the output, before `output_scale`."""
-    net = as_network(net)
+    net = as_mlp(net)
     stack, variances, variances2 = _evaluate(net, x, x2, range(net.depth + 1), 2, 1.0)
     return [
         LayerKernels(both[0], both[1], variance, variance2)
@@ -69,14 +69,14 @@ def layer_kernels(net: Network, x: ArrayLike, x2: ArrayLike | None = None) -> li
     ]
 
 
-def _output_kernels(net: Network, x: ArrayLike, x2: ArrayLike | None, count: int) -> Floats:
-    net = as_network(net)
+def _output_kernels(net: MLP, x: ArrayLike, x2: ArrayLike | None, count: int) -> Floats:
+    net = as_mlp(net)
     return _evaluate(net, x, x2, [net.depth], count, net.output_scale**2)[0][0]
 
 
 @in_float64
 def _evaluate(
-    net: Network, x: ArrayLike, x2: ArrayLike | None, stops: Iterable[int], count: int, scale: float
+    net: MLP, x: ArrayLike, x2: ArrayLike | None, stops: Iterable[int], count: int, scale: float
 ) -> tuple[Floats, Floats, Floats]:
     """`count` kernels after each number of layers in `stops`, and both sides' variances there."""
     stops = list(stops)
@@ -101,7 +101,7 @@ def _evaluate(
     return stack, variances, variances2
 
 
-def _checked(net: Network, block: tiles.Block, name: str) -> Floats:
+def _checked(net: MLP, block: tiles.Block, name: str) -> Floats:
     """A block's diagonals as (2, depth + 1, rows). They bound every entry, so they find trouble."""
     rows = block.rows
     diagonals = np.array(block.side.diagonals)[:, : net.depth + 1, : rows.stop - rows.start]

@@ -14,7 +14,7 @@ from widthwise.core.arrays import Floats
 from widthwise.gaussian.powers import own_quartics, pair_quartics
 from widthwise.gaussian.tables import pair_averages
 from widthwise.networks.activations import has_corner
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 
 # The entries of v, each an array over pairs of inputs. Without the NTK there are only three.
 Vector = Sequence[Any]
@@ -49,7 +49,7 @@ class Fluctuation(NamedTuple):
 class LayerMap:
     """One layer's map around its infinite-width point; `ntk=False` leaves H_ab out."""
 
-    def __init__(self, net: Network, v: Pairs, ntk: bool) -> None:
+    def __init__(self, net: MLP, v: Pairs, ntk: bool) -> None:
         self._net, self._v, self._ntk = net, v, ntk
         weight = net.weight_variance
         orders = _ORDERS if ntk else [order for order in _ORDERS if sum(order) <= 4]

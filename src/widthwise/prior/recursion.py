@@ -15,7 +15,7 @@ from jax import Array
 from widthwise.gaussian.averages import averages
 from widthwise.gaussian.pair import Pair
 from widthwise.networks.activations import Activation
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 
 
 class Layers(NamedTuple):
@@ -29,7 +29,7 @@ class Layers(NamedTuple):
     residual: Any
 
     @classmethod
-    def of(cls, net: Network) -> "Layers":
+    def of(cls, net: MLP) -> "Layers":
         """Those of `net`."""
         return cls(*(getattr(net, name) for name in cls._fields))
 

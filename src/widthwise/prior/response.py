@@ -14,7 +14,7 @@ from widthwise.core.arrays import Floats, blocks, in_float64
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.gaussian.tables import pair_averages
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.prior.kernels import layer_kernels
 from widthwise.prior.layer_map import Fluctuation, LayerMap, Pairs, Vector, dot
 
@@ -58,7 +58,7 @@ class Response(NamedTuple):
 
 
 @in_float64
-def response(net: Network, x: Floats, x2: Floats | None = None, *, ntk: bool = True) -> Response:
+def response(net: MLP, x: Floats, x2: Floats | None = None, *, ntk: bool = True) -> Response:
     """The response for each row of `x` against each of `x2`. Without `ntk`, its parts are empty."""
     require_plain_layers(net)
     floats = (12 if ntk else 7) * (net.depth + 1)
@@ -87,7 +87,7 @@ def response(net: Network, x: Floats, x2: Floats | None = None, *, ntk: bool = T
 
 
 @in_float64
-def diagonal_response(net: Network, x: Floats, *, ntk: bool = True) -> Response:
+def diagonal_response(net: MLP, x: Floats, *, ntk: bool = True) -> Response:
     """The diagonal of `response(net, x)`, as vectors."""
     require_plain_layers(net)
     variance = np.mean(x**2, axis=1)
@@ -106,7 +106,7 @@ def diagonal_response(net: Network, x: Floats, *, ntk: bool = True) -> Response:
     return _collect(net, pairs, matrices, shifts)
 
 
-def require_plain_layers(net: Network) -> None:
+def require_plain_layers(net: MLP) -> None:
     """Refuse residual connections: they tie neurons across layers, so layers do not add up."""
     if net.residual and net.depth > 1:
         raise OutOfRange(
@@ -115,7 +115,7 @@ def require_plain_layers(net: Network) -> None:
         )
 
 
-def _collect(net: Network, pairs: list[Pairs], matrices: Floats, shifts: Floats) -> Response:
+def _collect(net: MLP, pairs: list[Pairs], matrices: Floats, shifts: Floats) -> Response:
     layers = []
     for width, v, (phi, *psi) in zip(_widths(net), pairs, matrices, strict=False):
         tangent = (v.ntk, *psi[0]) if psi else ()
@@ -125,11 +125,11 @@ def _collect(net: Network, pairs: list[Pairs], matrices: Floats, shifts: Floats)
     return Response(layers, scale * output.cov, shifts[0], *tangent)
 
 
-def _widths(net: Network) -> Sequence[float]:
+def _widths(net: MLP) -> Sequence[float]:
     return net.widths or (math.inf,) * net.depth
 
 
-def _fill(net: Network, pairs: list[Pairs], matrices: Floats, shifts: Floats) -> None:
+def _fill(net: MLP, pairs: list[Pairs], matrices: Floats, shifts: Floats) -> None:
     """Write the shifts by a forward pass, and each layer's coefficients by a backward one."""
     scale, ntk = net.output_scale**2, len(shifts) > 1
     maps = [LayerMap(net, v, ntk) for v in pairs]

@@ -11,7 +11,7 @@ from jax import Array
 from widthwise.core.arrays import Floats, blocks, bucket, in_float64, pad_to
 from widthwise.core.executors import run_tasks
 from widthwise.networks.activations import Activation
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.prior import recursion
 from widthwise.prior.recursion import Layers, State
 
@@ -42,7 +42,7 @@ def tile_side(rows: int) -> int:
     return 336 if jax.default_backend() == "cpu" else 1024
 
 
-def split(net: Network, x: Floats, size: int) -> list[Block]:
+def split(net: MLP, x: Floats, size: int) -> list[Block]:
     """The blocks of `size` rows of `x`, with their diagonals."""
     features = x.shape[1]
     probe = np.random.default_rng(0).standard_normal(features)
@@ -59,7 +59,7 @@ def split(net: Network, x: Floats, size: int) -> list[Block]:
 
 
 def fill(
-    net: Network,
+    net: MLP,
     row_blocks: list[Block],
     column_blocks: list[Block],
     stops: list[int],

@@ -17,7 +17,7 @@ from jax import Array
 
 from widthwise.core.errors import InvalidInput
 from widthwise.networks.activations import Activation
-from widthwise.networks.mlp import Network, as_network
+from widthwise.networks.mlp import MLP, as_mlp
 
 _LONGEST_UNROLLED = 3
 
@@ -43,13 +43,13 @@ class Scales(NamedTuple):
     output_scale: Any
 
 
-def scales_of(net: Network) -> Scales:
+def scales_of(net: MLP) -> Scales:
     return Scales(*(getattr(net, name) for name in Scales._fields))
 
 
 def finite_widths(net: Any) -> tuple[int, ...]:
     """The widths of `net`, once it is known to be a network that can be built."""
-    if (widths := as_network(net).widths) is None:
+    if (widths := as_mlp(net).widths) is None:
         raise InvalidInput("Real networks have a finite width: give the network one.")
     return widths
 
@@ -60,18 +60,18 @@ def hidden_shapes(widths: tuple[int, ...]) -> list[tuple[int, int, int]]:
     return [(len(list(run)), *shape) for shape, run in runs]
 
 
-def stack_shapes(net: Network, features: int, outputs: int) -> list[tuple[int, int, int]]:
+def stack_shapes(net: MLP, features: int, outputs: int) -> list[tuple[int, int, int]]:
     """(layers, fan_in, fan_out) of every stack."""
     widths = finite_widths(net)
     return [(1, features, widths[0]), *hidden_shapes(widths), (1, widths[-1], outputs)]
 
 
-def parameter_count(net: Network, features: int, outputs: int) -> int:
+def parameter_count(net: MLP, features: int, outputs: int) -> int:
     shapes = stack_shapes(net, features, outputs)
     return sum(layers * (fan_in + 1) * fan_out for layers, fan_in, fan_out in shapes)
 
 
-def standard_layers(net: Network, features: int, outputs: int, rng: np.random.Generator) -> Layers:
+def standard_layers(net: MLP, features: int, outputs: int, rng: np.random.Generator) -> Layers:
     """Standard normal weights and biases, in float32."""
     return [
         Stack(
@@ -88,7 +88,7 @@ def scaled(layers: Layers, weight_variance: float, bias_variance: float) -> Laye
     return [Stack(weight_std * weight, bias_std * bias) for weight, bias in layers]
 
 
-def initial_layers(net: Network, features: int, outputs: int, rng: np.random.Generator) -> Layers:
+def initial_layers(net: MLP, features: int, outputs: int, rng: np.random.Generator) -> Layers:
     layers = standard_layers(net, features, outputs, rng)
     return scaled(layers, net.weight_variance, net.bias_variance)
 

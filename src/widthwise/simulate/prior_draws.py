@@ -17,7 +17,7 @@ from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import as_executor, run_tasks
 from widthwise.core.limits import require_memory
 from widthwise.networks.activations import Activation
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.simulate.layers import (
     Layers,
     Scales,
@@ -59,7 +59,7 @@ class PriorDraws:
 
 
 def prior(
-    net: Network,
+    net: MLP,
     x: ArrayLike,
     *,
     networks: int = 1000,
@@ -98,7 +98,7 @@ def prior(
 
 @in_float64
 def _draw(
-    net: Network,
+    net: MLP,
     x: Floats,
     shapes: list[tuple[int, int, int]],
     ntk: bool,

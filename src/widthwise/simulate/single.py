@@ -15,7 +15,7 @@ from widthwise.core.checks import as_count, as_inputs, as_number, as_targets
 from widthwise.core.errors import InvalidInput
 from widthwise.core.limits import require_memory
 from widthwise.networks.algorithms import Algorithm, as_algorithm
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.simulate.layers import (
     Layers,
     forward,
@@ -31,7 +31,7 @@ from widthwise.simulate.trainers.trainer import Trainer
 _forward = jax.jit(forward, static_argnums=0)
 
 
-def network(net: Network, features: int, outputs: int = 1, *, seed: int = 0) -> "RealNetwork":
+def network(net: MLP, features: int, outputs: int = 1, *, seed: int = 0) -> "RealNetwork":
     """Draw one network from the prior."""
     features, outputs = as_count(features, "features"), as_count(outputs, "outputs")
     require_memory("A network", parameter_count(net, features, outputs), lambda n: 4 * n, "weights")
@@ -49,7 +49,7 @@ class RealNetwork:
             them is training with the network's `weight_rate` and `bias_rate`.
     """
 
-    net: Network
+    net: MLP
     parameters: Layers
     _layers: Layers
 

@@ -2,7 +2,7 @@
 
 from widthwise.core.errors import OutOfRange
 from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFlow
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.simulate.layers import finite_widths, parameter_count
 
 # One core of a 2020s server, in float64. float32 takes half as long.
@@ -17,7 +17,7 @@ def nominal_seconds(flops: float, numbers: float, layers: int) -> float:
 
 
 def training_step_work(
-    net: Network, rows: int, features: int, outputs: int, algorithm: Algorithm
+    net: MLP, rows: int, features: int, outputs: int, algorithm: Algorithm
 ) -> float:
     """One step of one network, in float64."""
     parameters, neurons = parameter_count(net, features, outputs), sum(finite_widths(net))

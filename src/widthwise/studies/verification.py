@@ -18,7 +18,7 @@ from widthwise.core.checks import as_count, as_inputs
 from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.results import Fit, Prediction
 from widthwise.networks.algorithms import Algorithm
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.simulate.layers import finite_widths
 from widthwise.training.trained import trained
 
@@ -123,7 +123,7 @@ class Verification:
 
 
 def verify(
-    net: Network,
+    net: MLP,
     x: ArrayLike,
     y: ArrayLike,
     x_test: ArrayLike,
@@ -187,14 +187,14 @@ def verify(
 
 
 def affordable_samples(
-    net: Network, x: ArrayLike, y: ArrayLike, *, noise: float | None, algorithm: Algorithm | None
+    net: MLP, x: ArrayLike, y: ArrayLike, *, noise: float | None, algorithm: Algorithm | None
 ) -> int:
     """How many real networks or draws the default work buys, in multiples of 128."""
     return int(WORK / _sample_work(net, x, y, noise, algorithm)) // 128 * 128
 
 
 def _sample_work(
-    net: Network, x: ArrayLike, y: ArrayLike, noise: float | None, algorithm: Algorithm | None
+    net: MLP, x: ArrayLike, y: ArrayLike, noise: float | None, algorithm: Algorithm | None
 ) -> float:
     if noise is None:
         return simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000) / 1000

@@ -22,7 +22,7 @@ from widthwise.core.linalg import KernelSolver, spectrum
 from widthwise.core.repeats import merge_repeats, row_groups
 from widthwise.core.results import Fit, Moments
 from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFlow
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.prior.kernels import kernel_diagonals, kernels
 
 
@@ -61,7 +61,7 @@ class FrozenFit(Fit):
     method = "infinite"
 
     def __init__(
-        self, net: Network, x: Floats, y: Floats, algorithm: Algorithm, ridge: float = 0.0
+        self, net: MLP, x: Floats, y: Floats, algorithm: Algorithm, ridge: float = 0.0
     ) -> None:
         super().__init__(x, y)
         self.net, self.algorithm = net, algorithm

@@ -12,7 +12,7 @@ from widthwise.core.errors import InvalidInput, OutOfRange, TooNarrow, after_sim
 from widthwise.core.repeats import merge_repeats
 from widthwise.core.results import Fit
 from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFlow, as_algorithm
-from widthwise.networks.mlp import Network, as_network
+from widthwise.networks.mlp import MLP, as_mlp
 from widthwise.training.flow.ensemble import FlowEnsemble
 from widthwise.training.flow.expansion import FlowExpansion
 from widthwise.training.flow.sample import NeuronSample
@@ -24,7 +24,7 @@ _FEWEST_NETWORKS, _AMPLE_NETWORKS, _MOST_NETWORKS = 100, 1000, 8000
 
 @in_float64
 def trained(
-    net: Network,
+    net: MLP,
     x: ArrayLike,
     y: ArrayLike,
     *,
@@ -51,7 +51,7 @@ def trained(
     Raises:
         OutOfRange: No method can answer reliably within the budget, or gradient descent diverges.
     """
-    net, algorithm = as_network(net), as_algorithm(algorithm)
+    net, algorithm = as_mlp(net), as_algorithm(algorithm)
     x = as_inputs(x)
     y = as_targets(y, len(x))
     ridge, seed = as_number(ridge, "ridge", at_least=0), as_count(seed, "seed", at_least=0)
@@ -76,7 +76,7 @@ def trained(
 
 
 def _first_order(
-    net: Network,
+    net: MLP,
     x: Floats,
     y: Floats,
     algorithm: Algorithm,
@@ -108,9 +108,7 @@ def _first_order(
     return fit
 
 
-def _tensors(
-    net: Network, x: Floats, y: Floats, algorithm: Algorithm, seed: int, *, safe: bool
-) -> Fit:
+def _tensors(net: MLP, x: Floats, y: Floats, algorithm: Algorithm, seed: int, *, safe: bool) -> Fit:
     from widthwise.training.tensors.ensemble import TensorEnsemble
 
     fit = TensorEnsemble(net, x, y, algorithm, seed)
@@ -122,7 +120,7 @@ def _tensors(
 
 
 def _real_networks(
-    net: Network,
+    net: MLP,
     x: Floats,
     y: Floats,
     algorithm: Algorithm,
@@ -167,7 +165,7 @@ def _real_networks(
 
 
 def _control(
-    net: Network, x: Floats, y: Floats, algorithm: Algorithm
+    net: MLP, x: Floats, y: Floats, algorithm: Algorithm
 ) -> Callable[[Floats], Floats] | None:
     try:
         return FrozenFit(net, x, y, algorithm).weights

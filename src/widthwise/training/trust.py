@@ -4,14 +4,14 @@ import math
 from typing import NoReturn
 
 from widthwise.core.errors import OutOfRange, TooNarrow
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 
 METHODS = ("auto", "first-order", "infinite")
 # Up to here first order leaves about a fifth of the error: see `python -m validation.training`.
 TRUSTED = 0.15
 
 
-def require_trusted(net: Network, expansion_parameter: float, error_ratio: float = 0.0) -> None:
+def require_trusted(net: MLP, expansion_parameter: float, error_ratio: float = 0.0) -> None:
     """Refuse where the terms beyond first order are not small.
 
     The advised width also cures a sampling error of `error_ratio` times what is acceptable.
@@ -28,7 +28,7 @@ def require_trusted(net: Network, expansion_parameter: float, error_ratio: float
         )
 
 
-def refuse_as_noisy(net: Network, excess: float, expansion_parameter: float) -> NoReturn:
+def refuse_as_noisy(net: MLP, excess: float, expansion_parameter: float) -> NoReturn:
     """Refuse a correction whose sampling error stays at `excess` times what is acceptable."""
     _refuse(
         net,
@@ -38,7 +38,7 @@ def refuse_as_noisy(net: Network, excess: float, expansion_parameter: float) -> 
     )
 
 
-def _refuse(net: Network, cause: str, excess: float, expansion_parameter: float) -> NoReturn:
+def _refuse(net: MLP, cause: str, excess: float, expansion_parameter: float) -> NoReturn:
     """Both the expansion parameter and the noise fall as 1 / width; both are estimates."""
     assert net.widths is not None
     harmonic_width = net.depth / sum(1 / width for width in net.widths)

@@ -24,7 +24,7 @@ from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.core.linalg import KernelSolver
 from widthwise.networks.activations import Activation
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.prior.response import Response, diagonal_response, response
 
 _MEAN_BUDGET = Budget(usual=2.5e10, most=3e12, tolerable=0.01)
@@ -34,7 +34,7 @@ _BLOCK_FLOATS = 1.6e7
 _FLOAT32_CONDITION, _FLOAT32_RANGE = 1e6, 1e8
 
 
-def require_room(net: Network, rows: int) -> None:
+def require_room(net: MLP, rows: int) -> None:
     """Refuse, before any work, a correction that cannot fit in memory."""
     job = 'The 1/width correction, unlike the far smaller method="infinite",'
     require_memory(job, rows, lambda rows: 12 * (net.depth + 1) * rows**2)

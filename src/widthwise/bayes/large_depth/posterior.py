@@ -67,7 +67,7 @@ class LargeDepth(Posterior):
         return HigherCumulants(*np.concatenate(parts, axis=1).reshape(2, -1, *self._output_shape))
 
     def _test_features(self, x_test: ArrayLike) -> Floats:
-        return feature_map(self._net, as_inputs(x_test, "x_test", self._features), "x_test")
+        return feature_map(self._net, as_inputs(x_test, "x_test", self._row_shape[0]), "x_test")
 
     def _leave_one_out_change(self) -> float:
         precision = self._process.precision

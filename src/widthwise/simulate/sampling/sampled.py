@@ -16,7 +16,7 @@ from widthwise.core.linalg import with_variances
 from widthwise.core.progress import progress
 from widthwise.core.results import Moments
 from widthwise.networks.activations import has_corner
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.simulate.fit import SimulatedFit
 from widthwise.simulate.sampling.chains import WARM_UP, Sampler, StoredDraws
 from widthwise.simulate.sampling.diagnostics import BATCHES, mixing, standard_error
@@ -40,7 +40,7 @@ _REMEDY = "use more noise, fewer rows or a wider network, or set output_scale ne
 
 
 def posterior(
-    net: Network,
+    net: MLP,
     x: ArrayLike,
     y: ArrayLike,
     *,
@@ -75,7 +75,7 @@ def posterior(
 
 
 def posterior_work(
-    net: Network, x: ArrayLike, y: ArrayLike, *, noise: float, draws: int = 1000, chains: int = 4
+    net: MLP, x: ArrayLike, y: ArrayLike, *, noise: float, draws: int = 1000, chains: int = 4
 ) -> float:
     """Roughly the core-seconds that `posterior` needs, from sizes and the noise alone."""
     x = as_inputs(x)

@@ -10,7 +10,7 @@ from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.core.linalg import spectrum
 from widthwise.core.repeats import merge_repeats
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.simulate.layers import Stack, finite_widths, hidden_shapes, scales_of
 from widthwise.simulate.sampling.marginal import Observations, Position, features
 from widthwise.simulate.work import nominal_seconds
@@ -36,7 +36,7 @@ class Target:
         fast: Whether float32 is enough for the forces. Acceptance is always decided in float64.
     """
 
-    def __init__(self, net: Network, x: Floats, y: Floats, noise: float) -> None:
+    def __init__(self, net: MLP, x: Floats, y: Floats, noise: float) -> None:
         self.net, self.widths = net, finite_widths(net)
         targets = y.reshape(len(y), -1)
         _require_moderate(targets)

@@ -23,7 +23,7 @@ from widthwise.core.executors import as_executor, if_open, run_tasks
 from widthwise.core.results import Moments
 from widthwise.networks.activations import Activation, has_corner
 from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFlow, as_algorithm
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.simulate.fit import SimulatedFit
 from widthwise.simulate.layers import (
     Layers,
@@ -53,7 +53,7 @@ _BATCH_PARAMETERS = 1e6
 
 
 def trained(
-    net: Network,
+    net: MLP,
     x: ArrayLike,
     y: ArrayLike,
     *,
@@ -85,7 +85,7 @@ def trained(
 
 
 def trained_work(
-    net: Network,
+    net: MLP,
     x: ArrayLike,
     y: ArrayLike,
     *,
@@ -191,7 +191,7 @@ class SimulatedEnsemble(SimulatedFit):
 
     def outputs(self, x_test: ArrayLike) -> Outputs:
         """Every network's own output at the rows of `x_test`, after training and before."""
-        x_test = as_inputs(x_test, "x_test", self._features)
+        x_test = as_inputs(x_test, "x_test", self._row_shape[0])
         final, initial, _ = map(np.concatenate, zip(*self._evaluated(x_test, None), strict=True))
         shape = (self.networks, len(x_test), *self._output_shape)
         return Outputs(final.reshape(shape), np.stack([initial, -initial], 1).reshape(shape))
@@ -218,7 +218,7 @@ class SimulatedEnsemble(SimulatedFit):
 
 
 def _planned(
-    net: Network, x: ArrayLike, y: ArrayLike, algorithm: Any, networks: int, seed: int
+    net: MLP, x: ArrayLike, y: ArrayLike, algorithm: Any, networks: int, seed: int
 ) -> tuple[_Plan, Floats, Floats]:
     finite_widths(net)
     x = as_inputs(x)

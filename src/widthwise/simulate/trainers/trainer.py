@@ -17,7 +17,7 @@ from widthwise.core.limits import require_memory
 from widthwise.core.repeats import merge_repeats
 from widthwise.networks.activations import Activation
 from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFlow
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.simulate.layers import (
     Layers,
     Stack,
@@ -49,7 +49,7 @@ class Trainer:
     """
 
     def __init__(
-        self, net: Network, x: Floats, y: Floats, algorithm: Algorithm, tolerance: float
+        self, net: MLP, x: Floats, y: Floats, algorithm: Algorithm, tolerance: float
     ) -> None:
         self.net, self.algorithm, self.tolerance = net, algorithm, tolerance
         distinct = merge_repeats(x / math.sqrt(x.shape[1]), y.reshape(len(y), -1))

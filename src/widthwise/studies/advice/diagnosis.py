@@ -10,7 +10,7 @@ from widthwise.core.errors import OutOfRange
 from widthwise.core.quadrature import normal_grid
 from widthwise.networks.activations import derivative
 from widthwise.networks.criticality import CriticalPoint, critical_point
-from widthwise.networks.mlp import MLP, Network, ShapedMLP
+from widthwise.networks.mlp import MLP, ShapedMLP
 from widthwise.prior.kernels import layer_kernels
 from widthwise.studies.papers.depth import effective_depth, linearity_criterion
 from widthwise.studies.papers.information import optimal_aspect_ratio
@@ -32,7 +32,7 @@ class Criticality(NamedTuple):
     point: CriticalPoint | None
     gain: float
 
-    def sentence(self, net: Network) -> str:
+    def sentence(self, net: MLP) -> str:
         effect = f"its last hidden layer multiplies squared gradients by {self.gain:.3g}"
         if isinstance(net, ShapedMLP):
             return f"Your network is shaped, which keeps it critical at any depth: {effect}."
@@ -71,12 +71,12 @@ class Spectrum(NamedTuple):
 
 
 @in_float64
-def criticality(net: Network, x: Floats) -> Criticality:
+def criticality(net: MLP, x: Floats) -> Criticality:
     variances = layer_kernels(net, x[:_ROWS_FOR_GAIN])[net.depth - 1].variance
     nodes, weights = normal_grid(512)  # an even number keeps the nodes off ReLU's corner
     slopes = np.asarray(derivative(net.phi)(jnp.asarray(np.outer(np.sqrt(variances), nodes))))
     gain = net.residual**2 + net.weight_variance * float(np.mean(slopes**2 @ weights))
-    if not isinstance(net, MLP):
+    if isinstance(net, ShapedMLP):
         return Criticality(True, None, gain)
     point = critical_point(net.phi, net.residual)
     critical = point is not None and np.allclose(
@@ -85,11 +85,11 @@ def criticality(net: Network, x: Floats) -> Criticality:
     return Criticality(critical, point, gain)
 
 
-def aspect_ratios(net: Network, outputs: int) -> tuple[float, float | None]:
+def aspect_ratios(net: MLP, outputs: int) -> tuple[float, float | None]:
     """depth / width, and its optimum where the activation has one."""
     ratio = effective_depth(net, 1)
     try:
-        is_plain = isinstance(net, MLP)
+        is_plain = not isinstance(net, ShapedMLP)
         return ratio, optimal_aspect_ratio(net.phi, outputs, net.residual) if is_plain else None
     except OutOfRange:
         return ratio, None

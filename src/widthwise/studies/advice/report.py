@@ -13,7 +13,7 @@ from widthwise.bayes.corrected import THRESHOLD
 from widthwise.core.checks import as_count, as_inputs, as_number, as_targets
 from widthwise.core.errors import InvalidInput
 from widthwise.core.executors import as_executor
-from widthwise.networks.mlp import Network, as_network
+from widthwise.networks.mlp import MLP, as_mlp
 from widthwise.studies.advice.diagnosis import (
     Criticality,
     Spectrum,
@@ -29,7 +29,7 @@ LEGEND = "Log evidence less the best; = ties with the best, ? is out of theory's
 
 
 def advise(
-    net: Network,
+    net: MLP,
     x: ArrayLike,
     y: ArrayLike,
     *,
@@ -49,7 +49,7 @@ def advise(
         rows: At most this many are used, as a seeded sample. Copies of a row count once.
         executor: Where the sweep runs; by default on this machine's cores.
     """
-    net, x = as_network(net), as_inputs(x)
+    net, x = as_mlp(net), as_inputs(x)
     y = as_targets(y, len(x)).reshape(len(x), -1)
     noise = None if noise is None else as_number(noise, "noise", above=0)
     seed = as_count(seed, "seed", at_least=0)
@@ -82,7 +82,7 @@ class Advice:
         optimal_aspect_ratio: Roberts and Yaida's optimum, if the activation has one.
     """
 
-    net: Network
+    net: MLP
     rows: int
     features: int
     ranking: list[Candidate]

@@ -13,7 +13,7 @@ from widthwise.core.arrays import Floats
 from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import run_tasks
 from widthwise.networks.activations import LINEAR, as_activation
-from widthwise.networks.mlp import MLP, Network, Width
+from widthwise.networks.mlp import MLP, ShapedMLP, Width
 from widthwise.studies.papers.depth import effective_depth
 from widthwise.tables.fitting.scores import root_mean_square
 from widthwise.tables.fitting.tuning import tune
@@ -32,7 +32,7 @@ class Candidate(NamedTuple):
         trusted: Whether theory holds for it. If not, its evidence is only a guess.
     """
 
-    net: Network
+    net: MLP
     noise: float
     log_evidence: float
     error: float
@@ -52,7 +52,7 @@ class Candidate(NamedTuple):
         return f"{self.activation} at depth {self.net.depth}, width {self.net.width or 'infinite'}"
 
 
-def activation_name(net: Network) -> str:
+def activation_name(net: MLP) -> str:
     activation = getattr(net, "activation", "shaped")
     return (
         activation
@@ -62,7 +62,7 @@ def activation_name(net: Network) -> str:
 
 
 def sweep(
-    own: Network,
+    own: MLP,
     x: Floats,
     y: Floats,
     grid: tuple[Sequence[Any], Sequence[int], Sequence[Width]],
@@ -76,9 +76,9 @@ def sweep(
     """
     activations, depths, widths = grid
     families = {as_activation(name): MLP(1, None, name) for name in activations}
-    if isinstance(own, MLP):
+    if not isinstance(own, ShapedMLP):
         families[own.phi] = own.replace(width=None)
-    jobs: dict[Network, list[Width]] = {
+    jobs: dict[MLP, list[Width]] = {
         family.replace(depth=depth): list(widths)
         for depth in sorted(depths, reverse=True)
         for family in families.values()
@@ -108,7 +108,7 @@ def _candidates(
     net, widths, measured = task
     fit = functools.partial(tune, x=x, y=y / unit, noise=noise and noise / unit**2, seed=seed)
     tuned = fit(net)
-    if net.phi == LINEAR and isinstance(net, MLP):
+    if net.phi == LINEAR and not isinstance(net, ShapedMLP):
         # Without biases a linear network is solved exactly, at any width.
         bare = fit(net.replace(bias_variance=0.0), choose=["output_scale"])
         tuned = bare if bare.log_evidence > tuned.log_evidence - TIE / 10 else tuned
@@ -134,13 +134,11 @@ def _candidates(
     return [Candidate(net.replace(width=width), noise, *found[width]) for width in found]
 
 
-def _narrowness(net: Network) -> float:
+def _narrowness(net: MLP) -> float:
     return effective_depth(net, 1)
 
 
-def _measured(
-    net: Network, x: Floats, y: Floats, noise: float, seed: int, limit: float
-) -> Evidence:
+def _measured(net: MLP, x: Floats, y: Floats, noise: float, seed: int, limit: float) -> Evidence:
     """The evidence, averaged over more samples if one is too rough. `limit` stands in for none."""
     samples: list[Evidence] = []
     for repeat in range(_MOST_SAMPLES):

@@ -6,7 +6,7 @@ import numpy as np
 
 from widthwise.core.checks import as_count, as_number
 from widthwise.core.errors import OutOfRange
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.prior.couplings import couplings
 from widthwise.simulate.layers import parameter_count
 
@@ -29,7 +29,7 @@ class ModelComplexity(NamedTuple):
     finite_width: int
 
 
-def coupling_ratios(net: Network, mean_square: float = 1.0) -> dict[str, float]:
+def coupling_ratios(net: MLP, mean_square: float = 1.0) -> dict[str, float]:
     """Each coupling of one input in units of its kernels: the size of its 1/width correction.
 
     They are V / K^2; D and F over K H; A, B, P and Q over H^2; and R, S, T and U times K / H^3.
@@ -47,7 +47,7 @@ def coupling_ratios(net: Network, mean_square: float = 1.0) -> dict[str, float]:
 
 
 def model_complexity(
-    net: Network, features: int, rows: int, test_rows: int = 0, outputs: int = 1
+    net: MLP, features: int, rows: int, test_rows: int = 0, outputs: int = 1
 ) -> ModelComplexity:
     """Count the parameters of `net`, and the numbers that predict its training on `rows` rows."""
     rows, outputs = as_count(rows, "rows"), as_count(outputs, "outputs")

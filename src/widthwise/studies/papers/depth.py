@@ -12,7 +12,7 @@ from widthwise.bayes.problem import as_problem
 from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_count
 from widthwise.core.errors import InvalidInput
-from widthwise.networks.mlp import Network, ShapedMLP, as_network
+from widthwise.networks.mlp import MLP, ShapedMLP, as_mlp
 from widthwise.prior.shaped.features import (
     Strengths,
     as_shaped,
@@ -37,9 +37,9 @@ class DepthGain(NamedTuple):
     nonlinear: float
 
 
-def effective_depth(net: Network, rows: int) -> float:
+def effective_depth(net: MLP, rows: int) -> float:
     """L P / N, as rows times the sum of 1 / width: 0 is a kernel method, 1 is far from one."""
-    return as_count(rows, "rows") * math.fsum(1 / width for width in as_network(net).widths or ())
+    return as_count(rows, "rows") * math.fsum(1 / width for width in as_mlp(net).widths or ())
 
 
 def nonlinear_constant(net: ShapedMLP) -> float:

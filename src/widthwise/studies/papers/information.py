@@ -19,7 +19,7 @@ from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.quadrature import normal_grid
 from widthwise.networks.activations import Activation, Elementwise
 from widthwise.networks.criticality import critical_point
-from widthwise.networks.mlp import MLP, Network, as_network
+from widthwise.networks.mlp import MLP, as_mlp
 
 _POINTS, _DEGREE = 1025, 48
 _DEEP = 8192
@@ -40,12 +40,12 @@ def mutual_information(neurons: int, others: int, vertex: ArrayLike) -> Floats:
 
 
 @in_float64
-def vertex_ratios(net: Network, mean_square: float = 1.0) -> Floats:
+def vertex_ratios(net: MLP, mean_square: float = 1.0) -> Floats:
     """The vertex ratio of `net` cut off after each hidden layer; the last is its own.
 
     `mean_square` is that of the input's features. Residual connections are allowed.
     """
-    net, size = as_network(net), as_number(mean_square, "mean_square", at_least=0)
+    net, size = as_mlp(net), as_number(mean_square, "mean_square", at_least=0)
     shares = 1 / np.array(net.widths or [math.inf] * net.depth)
     return _ratios(net, net.bias_variance + net.weight_variance * size, shares)
 
@@ -96,7 +96,7 @@ def _as_ratios(vertex: ArrayLike) -> Floats:
     return ratios.astype(np.float64)
 
 
-def _ratios(net: Network, variance: float, shares: Floats) -> Floats:
+def _ratios(net: MLP, variance: float, shares: Floats) -> Floats:
     numbers = np.array([net.weight_variance, net.bias_variance, net.residual, variance])
     ratios = np.array(_recursion(net.phi, numbers, pad_to(shares, bucket(len(shares), 128))))
     if not np.isfinite(ratios := ratios[: len(shares)]).all():

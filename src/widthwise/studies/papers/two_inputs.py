@@ -9,7 +9,7 @@ from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_count, as_inputs, as_targets
 from widthwise.core.errors import InvalidInput
 from widthwise.networks.algorithms import Algorithm, as_algorithm
-from widthwise.networks.mlp import Network, as_network
+from widthwise.networks.mlp import MLP, as_mlp
 from widthwise.prior.kernels import kernels
 from widthwise.training.frozen import FrozenFit
 from widthwise.training.tensors.ensemble import TensorEnsemble
@@ -42,7 +42,7 @@ class Interpolation(NamedTuple):
 
 
 def interpolation(
-    net: Network,
+    net: MLP,
     x: ArrayLike,
     y: ArrayLike,
     positions: ArrayLike,
@@ -55,7 +55,7 @@ def interpolation(
     Raises:
         OutOfRange: The network has a width, and no 1/width expansion, as with ReLU.
     """
-    net, x, algorithm = as_network(net), as_inputs(x), as_algorithm(algorithm)
+    net, x, algorithm = as_mlp(net), as_inputs(x), as_algorithm(algorithm)
     y, s = as_targets(y, len(x)), as_targets(positions, np.size(positions), "positions").ravel()
     if len(x) != 2 or np.array_equal(*x):
         raise InvalidInput("x must hold exactly two rows, and they must differ.")

@@ -12,7 +12,7 @@ from widthwise.core.repeats import merge_repeats
 from widthwise.core.results import Fit
 from widthwise.networks.activations import NAMES, has_corner
 from widthwise.networks.algorithms import GradientFlow
-from widthwise.networks.mlp import MLP, Network, ShapedMLP, Width
+from widthwise.networks.mlp import MLP, ShapedMLP, Width
 from widthwise.tables.fitting.standardising import Standardised, standardise
 from widthwise.tables.fitting.training_time import TimeChoice, choose_time
 from widthwise.tables.fitting.tuning import TUNABLE, tune
@@ -63,7 +63,7 @@ class Settings:
                 raise InvalidInput("A time applies only when the learning is by training.")
         self.network()
 
-    def network(self) -> Network:
+    def network(self) -> MLP:
         """The network before tuning."""
         width = DEFAULT_WIDTH if self.width is None else self.width
         scale = 1.0 if self.output_scale is None else self.output_scale
@@ -92,7 +92,7 @@ class Plan(NamedTuple):
 
     settings: Settings
     data: Standardised
-    net: Network
+    net: MLP
     noise: float
     stop: TimeChoice | None
 
@@ -111,7 +111,7 @@ def make_plan(settings: Settings, x: Floats, y: Floats, *, shared_scale: bool = 
     return Plan(settings, data, net, noise, stop)
 
 
-def _affordable(settings: Settings, data: Standardised) -> Network:
+def _affordable(settings: Settings, data: Standardised) -> MLP:
     """The network to tune. One that cannot fit in memory is refused before any tuning."""
     net, bayesian = settings.network(), settings.learning == "bayes"
     rows = len(data.x if bayesian else merge_repeats(data.x, data.y).x)

@@ -9,7 +9,7 @@ from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_count, as_inputs, as_targets
 from widthwise.core.limits import require_memory
 from widthwise.core.repeats import counted_modes, merge_repeats, row_groups
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.prior.kernels import kernels
 from widthwise.training.frozen import flow_gain
 
@@ -35,7 +35,7 @@ class TimeChoice(NamedTuple):
 
 
 def choose_time(
-    net: Network,
+    net: MLP,
     x: ArrayLike,
     y: ArrayLike,
     *,

@@ -11,7 +11,7 @@ from widthwise.bayes.problem import Problem
 from widthwise.bayes.scale_mixture import Modes, as_modes
 from widthwise.core.arrays import Floats
 from widthwise.core.linalg import spectrum
-from widthwise.networks.mlp import MLP, Network
+from widthwise.networks.mlp import MLP, ShapedMLP
 from widthwise.prior.kernels import nngp
 from widthwise.tables.fitting.tuning_width import for_finite_width
 
@@ -27,13 +27,13 @@ _NOISE_OVER_PRIOR = (1e-9, 1e3)  # below that, float64 cannot follow the 1/width
 class Tuned(NamedTuple):
     """A network and noise, and the evidence of the rows that chose them."""
 
-    net: Network
+    net: MLP
     noise: float
     log_evidence: float
 
 
 def tune(
-    net: Network,
+    net: MLP,
     x: Floats,
     y: Floats,
     *,
@@ -48,17 +48,17 @@ def tune(
     """
     order = np.random.default_rng(seed).permutation(len(x))
 
-    def best_for(trial: Network, rows: int) -> tuple[Tuned, Modes]:
+    def best_for(trial: MLP, rows: int) -> tuple[Tuned, Modes]:
         sample = np.sort(order[:rows])
         return _choose_noise_and_scale(trial, x[sample], y[sample], noise, "output_scale" in choose)
 
-    def with_bias(log_variance: float) -> Network:
+    def with_bias(log_variance: float) -> MLP:
         return net.replace(bias_variance=math.exp(log_variance))
 
     lowest = {"noise": _SMALLEST_NOISE} if noise is None else {}
     if "output_scale" in choose:
         lowest["output_scale"] = 0.0
-    if "bias_variance" in choose and isinstance(net, MLP):
+    if "bias_variance" in choose and not isinstance(net, ShapedMLP):
         lowest["bias_variance"] = _BIAS_VARIANCES[0]
         found = minimize_scalar(
             lambda log_variance: -best_for(with_bias(log_variance), _ROWS_FOR_BIAS)[0].log_evidence,
@@ -76,7 +76,7 @@ def tune(
 
 
 def _choose_noise_and_scale(
-    net: Network, x: Floats, y: Floats, noise: float | None, choose_scale: bool
+    net: MLP, x: Floats, y: Floats, noise: float | None, choose_scale: bool
 ) -> tuple[Tuned, Modes]:
     """In the kernel's eigenbasis this is a search in one number, the noise over scale^2.
 

@@ -17,7 +17,7 @@ from widthwise.bayes.problem import Problem
 from widthwise.bayes.scale_mixture import Modes, modes_of
 from widthwise.core.arrays import Floats
 from widthwise.core.errors import OutOfRange
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 
 _STEP, _REACH = 0.3, 0.7  # in the logs of what is chosen
 # The remainder is sampled once the fitted modes over the width, summed over layers, pass this.
@@ -30,7 +30,7 @@ _LARGEST_ERROR = 0.5  # of the log evidence; with more, its slopes are mostly sa
 
 def for_finite_width(
     start: Problem, modes: Modes, lowest: dict[str, float], seed: int
-) -> tuple[Network, float, float]:
+) -> tuple[MLP, float, float]:
     """The best network and noise near `start`, whose kernel has these modes, and their evidence.
 
     `lowest` names what to choose, from "noise", "output_scale" and "bias_variance", with its floor.

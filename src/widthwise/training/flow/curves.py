@@ -13,7 +13,7 @@ from widthwise.core.limits import require_memory
 from widthwise.core.progress import progress
 from widthwise.core.repeats import DistinctRows, merge_repeats
 from widthwise.networks.algorithms import GradientFlow
-from widthwise.networks.mlp import Network, as_network
+from widthwise.networks.mlp import MLP, as_mlp
 from widthwise.prior.kernels import kernel_diagonals, kernels
 from widthwise.training.flow.draws import Batch
 from widthwise.training.flow.expansion import FlowExpansion, RunningMean, estimates
@@ -50,7 +50,7 @@ class TrainingCurve(NamedTuple):
 
 @in_float64
 def training_curve(
-    net: Network,
+    net: MLP,
     x: ArrayLike,
     y: ArrayLike,
     times: ArrayLike,
@@ -64,7 +64,7 @@ def training_curve(
 
     `method` is that of `trained`, except that "auto" refuses where it would train real networks.
     """
-    net, x = as_network(net), as_inputs(x)
+    net, x = as_mlp(net), as_inputs(x)
     y = as_targets(y, len(x)).reshape(len(x), -1)
     times = np.array([GradientFlow(time).time for time in np.ravel(times)])
     if not times.size:
@@ -102,7 +102,7 @@ def training_curve(
 
 
 def _infinite_losses(
-    net: Network, rows: DistinctRows, times: Floats, tables: list[tuple[Floats, Floats]]
+    net: MLP, rows: DistinctRows, times: Floats, tables: list[tuple[Floats, Floats]]
 ) -> list[Loss]:
     require_memory("The training curve", len(rows.x), lambda size: 8 * size**2)
     modes, losses = Modes(rows, *kernels(net, rows.x)), []

@@ -20,7 +20,7 @@ from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.core.repeats import DistinctRows
 from widthwise.networks.algorithms import GradientDescent
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.prior.response import diagonal_response, response
 from widthwise.training.flow.draws import Batch, Field, LayerDraws, Setting, View
 from widthwise.training.flow.modes import Clock, Modes, decay_span, make_clock
@@ -57,7 +57,7 @@ class Estimates(NamedTuple):
     control: Floats
 
 
-def require_room(net: Network, rows: int) -> None:
+def require_room(net: MLP, rows: int) -> None:
     """Refuse at once a table whose correction does not fit in memory."""
     job = 'The 1/width correction, which method="infinite" leaves out,'
     require_memory(job, rows, lambda size: (20 * net.depth + 22) * size**2)
@@ -73,7 +73,7 @@ class FlowExpansion:
 
     def __init__(
         self,
-        net: Network,
+        net: MLP,
         rows: DistinctRows,
         times: Floats,
         seed: int,

@@ -19,7 +19,7 @@ from widthwise.core.limits import require_memory
 from widthwise.core.results import Fit, Moments, Prediction
 from widthwise.networks.activations import Activation
 from widthwise.networks.algorithms import Algorithm
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.simulate.layers import Layers, Scales, forward, moved, scaled, scales_of
 from widthwise.training.projectors import moving_modes, projectors, require_smooth
 from widthwise.training.single import jets
@@ -43,7 +43,7 @@ class SingleNetwork:
         self._apply, self._params = apply, params
 
     @classmethod
-    def draw(cls, net: Network, features: int, outputs: int = 1, *, seed: int = 0) -> Self:
+    def draw(cls, net: MLP, features: int, outputs: int = 1, *, seed: int = 0) -> Self:
         """The network that `simulate.network` draws from the same arguments."""
         standard = simulate.network(net, features, outputs, seed=seed).parameters
         start = scaled(standard, net.weight_variance, net.bias_variance)
@@ -138,7 +138,7 @@ class SingleFit(Fit):
         if y.size != math.prod(shape):
             raise InvalidInput(f"y has the shape {y.shape}, but the outputs have {shape}.")
         super().__init__(x.reshape(len(x), -1), y)
-        self._network, self._row_shape = network, list(x.shape[1:])
+        self._network, self._given_shape = network, list(x.shape[1:])
         initial, g = map(np.asarray, jets.gradients(model, x))
         if not (np.isfinite(initial).all() and np.isfinite(g).all()):
             raise OutOfRange("The network's outputs or gradients are not finite on the rows of x.")
@@ -161,7 +161,7 @@ class SingleFit(Fit):
 
     def _moments(self, x_test: Floats, covariance: bool) -> Moments:
         rows = len(x_test)
-        terms = self._terms(x_test.reshape(rows, *self._row_shape)).reshape(len(TERMS), rows, -1)
+        terms = self._terms(x_test.reshape(rows, *self._given_shape)).reshape(len(TERMS), rows, -1)
         joint = np.zeros((rows, rows)) if covariance else None
         return Moments(terms.sum(0), np.zeros(1), joint, terms=dict(zip(TERMS, terms, strict=True)))
 

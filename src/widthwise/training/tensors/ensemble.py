@@ -16,7 +16,7 @@ from widthwise.core.results import Fit, Moments
 from widthwise.gaussian.neurons import mean_and_error
 from widthwise.gaussian.tables import pair_averages
 from widthwise.networks.algorithms import Algorithm
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.prior.response import response
 from widthwise.training.projectors import moving_modes, projectors, require_smooth
 from widthwise.training.tensors.layers import SampledLayers
@@ -45,7 +45,7 @@ class TensorEnsemble(Fit):
     @in_float64
     def __init__(
         self,
-        net: Network,
+        net: MLP,
         x: Floats,
         y: Floats,
         algorithm: Algorithm,
@@ -201,7 +201,7 @@ class TensorEnsemble(Fit):
         return super()._summary() | {"jitter": f"{self.jitter:.2g}", "move": f"{self.move:.2g}"}
 
 
-def _require_supported(net: Network, rows: int) -> None:
+def _require_supported(net: MLP, rows: int) -> None:
     require_smooth(net.phi)
     if rows > MAX_ROWS:
         raise OutOfRange(

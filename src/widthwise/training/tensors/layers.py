@@ -16,7 +16,7 @@ from widthwise.gaussian.neurons import (
     widened,
 )
 from widthwise.networks.derivatives import derivatives_at
-from widthwise.networks.mlp import Network
+from widthwise.networks.mlp import MLP
 from widthwise.prior.coupling_table import Layer
 from widthwise.prior.response import LayerResponse, Response, diagonal_response, response
 
@@ -32,7 +32,7 @@ class SampledLayers:
 
     def __init__(
         self,
-        net: Network,
+        net: MLP,
         x: Floats,
         training: Response,
         x_test: Floats,
