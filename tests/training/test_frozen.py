@@ -9,7 +9,9 @@ from sklearn.datasets import load_iris
 
 import widthwise as ww
 from tests.cases import each_case, network_of
+from widthwise.core.repeats import merge_repeats
 from widthwise.prior.kernels import kernels
+from widthwise.training.frozen import Modes, flow_gain
 from widthwise.training.trained import trained
 
 NET = ww.MLP(2, activation="erf", weight_variance=1.5, bias_variance=0.1)
@@ -52,6 +54,20 @@ def test_flow_solves_the_linear_equation(seed, time, ridge):
     np.testing.assert_allclose(prediction.mean, mean, atol=1e-9)
     np.testing.assert_allclose(prediction.covariance[:, 1, :, 1], covariance, atol=1e-9)
     assert not prediction.covariance[:, 0, :, 1].any()
+
+
+def test_one_set_of_modes_serves_many_times_and_ridges():
+    x, y, x_test = table_with_repeats(0)
+    rows, times, ridges = merge_repeats(x, y), np.array([0.5, np.inf]), np.array([0.0, 0.3])
+    modes = Modes(rows, *kernels(NET, rows.x))
+    gains = flow_gain(modes.rates + ridges[:, None, None], times[:, None])
+    frozen = modes.moments(gains, modes.amplitudes(*kernels(NET, rows.x, x_test)))
+    covariances = frozen.variance(kernels(NET, x_test).nngp)
+    for i, j in np.ndindex(2, 2):
+        fit = trained(NET, x, y, algorithm=ww.GradientFlow(times[j]), ridge=ridges[i])
+        alone = fit.predict(x_test, covariance=True)
+        np.testing.assert_allclose(frozen.mean[i, j].T, alone.mean, atol=1e-9)
+        np.testing.assert_allclose(covariances[i, j], alone.covariance[:, 0, :, 0], atol=1e-9)
 
 
 @given(st.integers(0, 99), st.floats(1e-9, 0.99), st.integers(0, 40))

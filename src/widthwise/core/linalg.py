@@ -4,6 +4,7 @@ Factorisations call LAPACK through SciPy: it works in place and needs no compila
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -102,10 +103,17 @@ class KernelSolver:
         return -float(total) / 2
 
 
-def spectrum(kernel: Floats) -> tuple[Floats, Floats]:
+def overlap(left: Any, right: Any, joint: bool) -> Any:
+    """left^T right, or its diagonal; for stacks of NumPy or JAX matrices."""
+    return left.mT @ right if joint else (left * right).sum(axis=-2)
+
+
+def spectrum(kernel: Floats, *, overwrite: bool = False) -> tuple[Floats, Floats]:
     """Ascending eigenvalues, exactly 0 where lost in rounding, and their vectors as columns."""
     driver = "evd" if len(kernel) <= _MOST_EVD_ROWS else "evr"
-    values, vectors = scipy.linalg.eigh(kernel, driver=driver, check_finite=False)
+    values, vectors = scipy.linalg.eigh(
+        kernel, overwrite_a=overwrite, driver=driver, check_finite=False
+    )
     resolved = values > _EPS * max(math.sqrt(len(kernel)), 16) * max(values[-1], 0.0)
     return np.where(resolved, values, 0.0), vectors
 

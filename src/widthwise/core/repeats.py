@@ -38,5 +38,6 @@ def counted_modes(kernel: Floats, counts: Floats) -> tuple[Floats, Floats]:
     A function f of the distinct rows has the amplitudes f @ vectors.
     """
     root = np.sqrt(counts)[:, None]
-    values, vectors = spectrum(root * kernel * root.T)
+    # In the order that LAPACK wants, so that it needs no second copy.
+    values, vectors = spectrum(np.multiply(root * kernel, root.T, order="F"), overwrite=True)
     return values[values > 0], root * vectors[:, values > 0]

@@ -9,7 +9,7 @@ A row that occurs m times is kept once, with its kernels and its mean target sca
 """
 
 import math
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,12 +18,12 @@ from scipy.linalg import blas
 from widthwise.core.arrays import Floats
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_host_memory
-from widthwise.core.linalg import KernelSolver, spectrum
-from widthwise.core.repeats import merge_repeats, row_groups
+from widthwise.core.linalg import KernelSolver, overlap
+from widthwise.core.repeats import DistinctRows, counted_modes, merge_repeats, row_groups
 from widthwise.core.results import Fit, Moments
 from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFlow
 from widthwise.networks.mlp import MLP
-from widthwise.prior.kernels import kernel_diagonals, kernels
+from widthwise.prior.kernels import Kernels, kernel_diagonals, kernels
 
 
 class Diverges(OutOfRange):
@@ -55,6 +55,75 @@ def require_stable(rate: float, largest_eigenvalue: float) -> None:
         )
 
 
+class FrozenMoments(NamedTuple):
+    """The ensemble at some test rows. Leading axes are those of the gains.
+
+    Attributes:
+        weights: (..., modes, test rows), w.
+        mean: (..., outputs, test rows).
+        half: With `weights`, the factors of the variance: K w / 2 - K_x.
+    """
+
+    weights: Floats
+    mean: Floats
+    half: Floats
+
+    def variance(self, initial: Floats) -> Floats:
+        """Given the test rows' NNGP: from its diagonal the variances, else their covariance."""
+        return initial + symmetric_overlap(self.weights, self.half, initial.ndim == 2)
+
+
+class Modes:
+    """The NTK's eigenvectors on the training rows, along which the residual decays.
+
+    Attributes:
+        rates: The positive eigenvalues, ascending, with each row weighted by its count.
+        vectors: (rows, modes). A function f of the rows has the amplitudes f @ vectors, and the
+            time integral of the counted residual is `vectors` times that of its amplitudes.
+        targets: (outputs, modes), the amplitudes of y.
+        nngp: (modes, modes), the covariance of the amplitudes of f(0).
+    """
+
+    def __init__(self, rows: DistinctRows, nngp: Floats, ntk: Floats) -> None:
+        self.rates, self.vectors = counted_modes(ntk, rows.counts)
+        self.targets = rows.y.T @ self.vectors
+        self.nngp = self.project(nngp)
+
+    @property
+    def energies(self) -> Floats:
+        """The mean square of each mode's initial residual, summed over outputs."""
+        return np.sum(self.targets**2 + np.maximum(np.diag(self.nngp), 0), axis=0)
+
+    def project(self, kernel: Floats) -> Floats:
+        """A kernel on the training rows, between modes."""
+        return self.vectors.T @ kernel @ self.vectors
+
+    def amplitudes(self, nngp: Floats, ntk: Floats) -> Kernels:
+        """The kernels from the training rows to test rows, as (modes, test rows)."""
+        return Kernels(self.vectors.T @ nngp, self.vectors.T @ ntk)
+
+    def gains(self, algorithm: Algorithm, ridge: float = 0.0) -> Floats:
+        """g(H + ridge) on each mode. For many times or ridges at once, call `flow_gain`."""
+        rates = self.rates + ridge
+        if isinstance(algorithm, GradientDescent):
+            require_stable(algorithm.rate, rates.max(initial=ridge))
+            if algorithm.steps is not None:
+                return descent_gain(rates, algorithm.rate, algorithm.steps)
+        return flow_gain(rates, algorithm.time if isinstance(algorithm, GradientFlow) else math.inf)
+
+    def moments(self, gains: Floats, amplitudes: Kernels) -> FrozenMoments:
+        """At the test rows with these `amplitudes`, for `gains` of the shape (..., modes)."""
+        weights = gains[..., None] * amplitudes.ntk
+        half = self.nngp @ weights / 2 - amplitudes.nngp
+        return FrozenMoments(weights, self.targets @ weights, half)
+
+
+def symmetric_overlap(left: Floats, right: Floats, joint: bool) -> Floats:
+    """left^T right plus its transpose, or the diagonal of that."""
+    half = overlap(left, right, joint)
+    return half + (half.mT if joint else half)
+
+
 class FrozenFit(Fit):
     """The ensemble of infinitely wide networks after training."""
 
@@ -65,65 +134,72 @@ class FrozenFit(Fit):
     ) -> None:
         super().__init__(x, y)
         self.net, self.algorithm = net, algorithm
-        self._x, targets, counts = merge_repeats(x, y.reshape(len(y), -1))
-        matrices = 3 if _converges(algorithm) else 5
-        require_host_memory("Training", len(self._x), lambda rows: matrices * rows**2)
-        self._root_counts = np.sqrt(counts)[:, None]
-        self._groups = row_groups(x) if len(self._x) < len(x) else np.arange(len(x))
-        self._y = self._root_counts * targets
-        prior = kernels(net, self._x)
-        if len(self._x) < len(x):
-            for kernel in (prior.nngp, prior.ntk):
-                kernel *= self._root_counts
-                kernel *= self._root_counts.T
-        # K is its lower triangle, with half the diagonal, plus the transpose of that.
-        self._half_nngp = prior.nngp
-        self._half_nngp[np.diag_indices(len(self._x))] /= 2
-        self._gain = _gain(prior.ntk, algorithm, ridge)
+        self._distinct = rows = merge_repeats(x, y.reshape(len(y), -1))
+        self._groups = row_groups(x) if len(rows.x) < len(x) else np.arange(len(x))
+        kind = _Converged if _converges(algorithm) else _Stopped
+        require_host_memory("Training", len(rows.x), lambda size: kind.matrices * size**2)
+        self._solution = kind(rows, kernels(net, rows.x), algorithm, ridge)
 
     def weights(self, x_test: Floats) -> Floats:
         """(test rows, rows): training moves the output there by these times y - f(0)."""
-        weights = self._gain(self._root_counts * kernels(self.net, self._x, x_test).ntk)
-        return (weights / self._root_counts)[self._groups].T
+        weights = self._solution.row_weights(kernels(self.net, self._distinct.x, x_test).ntk)
+        return (weights / self._distinct.counts[:, None])[self._groups].T
 
     def _moments(self, x_test: Floats, covariance: bool) -> Moments:
-        cross = kernels(self.net, self._x, x_test)
-        weights = self._gain(self._root_counts * cross.ntk)
-        # The variance is K_xx + 2 w.half, and the covariance is made of the same two factors.
-        half = (
-            blas.dtrmm(1.0, self._half_nngp.T, weights, lower=True) - self._root_counts * cross.nngp
-        )
-        variance = kernel_diagonals(self.net, x_test).nngp + 2 * np.sum(weights * half, axis=0)
-        joint = None
-        if covariance:
-            joint = kernels(self.net, x_test).nngp + weights.T @ half + half.T @ weights
+        frozen = self._solution.moments(kernels(self.net, self._distinct.x, x_test))
+        variance = frozen.variance(kernel_diagonals(self.net, x_test).nngp)
+        joint = frozen.variance(kernels(self.net, x_test).nngp) if covariance else None
         # At a training row the terms cancel, and rounding may leave them just below zero.
-        return Moments(weights.T @ self._y, np.maximum(variance, 0)[:, None], joint)
+        return Moments(frozen.mean.T, np.maximum(variance, 0)[:, None], joint)
 
 
-class _SpectralGain:
-    """g(H) columns, for a gain that is given on H's eigenvalues."""
+class _Stopped:
+    """Training that stops early, in the NTK's modes."""
 
-    def __init__(self, vectors: Floats, gains: Floats) -> None:
-        self._vectors, self._gains = vectors, gains
+    matrices = 5
 
-    def __call__(self, columns: Floats) -> Floats:
-        return self._vectors @ (self._gains[:, None] * (self._vectors.T @ columns))
+    def __init__(
+        self, rows: DistinctRows, prior: Kernels, algorithm: Algorithm, ridge: float
+    ) -> None:
+        self._modes = Modes(rows, prior.nngp, prior.ntk)
+        self._gains = self._modes.gains(algorithm, ridge)
+
+    def row_weights(self, ntk: Floats) -> Floats:
+        return self._modes.vectors @ (self._gains[:, None] * (self._modes.vectors.T @ ntk))
+
+    def moments(self, cross: Kernels) -> FrozenMoments:
+        return self._modes.moments(self._gains, self._modes.amplitudes(cross.nngp, cross.ntk))
 
 
-def _gain(ntk: Floats, algorithm: Algorithm, ridge: float) -> Callable[[Floats], Floats]:
-    """The map from columns to g(H + ridge) columns. It may overwrite `ntk`."""
-    if _converges(algorithm):
+class _Converged:
+    """Training to the end, by a Cholesky factor in the memory of `prior`. Rows serve as modes."""
+
+    matrices = 3
+
+    def __init__(
+        self, rows: DistinctRows, prior: Kernels, algorithm: Algorithm, ridge: float
+    ) -> None:
+        self._root_counts = np.sqrt(rows.counts)[:, None]
+        self._targets = (self._root_counts * rows.y).T
+        if rows.counts.max() > 1:
+            for kernel in (prior.nngp, prior.ntk):
+                kernel *= self._root_counts
+                kernel *= self._root_counts.T
         if isinstance(algorithm, GradientDescent):
-            require_stable(algorithm.rate, _largest_eigenvalue(ntk) + ridge)
-        return KernelSolver(ntk, ridge, overwrite=True).solve
-    eigenvalues, vectors = spectrum(ntk)
-    eigenvalues += ridge
-    if isinstance(algorithm, GradientFlow):
-        return _SpectralGain(vectors, flow_gain(eigenvalues, algorithm.time))
-    assert isinstance(algorithm, GradientDescent) and algorithm.steps is not None
-    require_stable(algorithm.rate, eigenvalues[-1])
-    return _SpectralGain(vectors, descent_gain(eigenvalues, algorithm.rate, algorithm.steps))
+            require_stable(algorithm.rate, _largest_eigenvalue(prior.ntk) + ridge)
+        self._solver = KernelSolver(prior.ntk, ridge, overwrite=True)
+        # One triangle of K, with half the diagonal, acts as K / 2 in the symmetric product.
+        self._half_nngp = prior.nngp
+        self._half_nngp[np.diag_indices(len(rows.x))] /= 2
+
+    def row_weights(self, ntk: Floats) -> Floats:
+        return self._root_counts * self._solver.solve(self._root_counts * ntk)
+
+    def moments(self, cross: Kernels) -> FrozenMoments:
+        weights = self._solver.solve(self._root_counts * cross.ntk)
+        half = blas.dtrmm(1.0, self._half_nngp.T, weights, lower=True)
+        half -= self._root_counts * cross.nngp
+        return FrozenMoments(weights, self._targets @ weights, half)
 
 
 def _converges(algorithm: Algorithm) -> bool:

@@ -79,9 +79,14 @@ def projectors(eigenvalues: ArrayLike, algorithm: Algorithm | None = None) -> Pr
 def moving_modes(ntk: Floats, counts: Floats) -> tuple[Floats, Floats]:
     """The `counted_modes` of a training NTK, which must have some."""
     values, vectors = counted_modes(ntk, counts)
-    if not values.any():
-        raise OutOfRange("The NTK is zero on the training rows, so training moves nothing.")
+    require_moving(values)
     return values, vectors
+
+
+def require_moving(eigenvalues: Floats) -> None:
+    """Refuse a training NTK that is zero."""
+    if not eigenvalues.any():
+        raise OutOfRange("The NTK is zero on the training rows, so training moves nothing.")
 
 
 def require_smooth(phi: Activation) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from widthwise.core.arrays import Floats
+from widthwise.core.linalg import overlap
 
 
 def leave_one_out_units(precision: Floats, noise: float) -> Floats:
@@ -26,11 +27,6 @@ def sandwich(train: Any, cross: Any, own: Any, r: Any) -> Any:
     """
     half = overlap(r, train @ r / 2 + cross, own.ndim == 2)
     return own + half + half.T
-
-
-def overlap(left: Any, right: Any, joint: bool) -> Any:
-    """left^T right, or its diagonal."""
-    return left.T @ right if joint else (left * right).sum(axis=0)
 
 
 def across_outputs(shared: Any, coupling: Any) -> Any:

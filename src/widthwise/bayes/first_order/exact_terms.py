@@ -10,14 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widthwise.bayes.first_order.contractions import (
-    across_outputs,
-    overlap,
-    sandwich,
-    second_moment,
-)
+from widthwise.bayes.first_order.contractions import across_outputs, sandwich, second_moment
 from widthwise.core.arrays import Floats
-from widthwise.core.linalg import KernelSolver
+from widthwise.core.linalg import KernelSolver, overlap
 from widthwise.prior.response import Response
 
 

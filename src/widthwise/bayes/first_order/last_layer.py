@@ -12,14 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from widthwise.bayes.first_order.contractions import (
-    across_outputs,
-    overlap,
-    sandwich,
-    second_moment,
-)
+from widthwise.bayes.first_order.contractions import across_outputs, sandwich, second_moment
 from widthwise.bayes.first_order.neurons import CHUNK
 from widthwise.bayes.first_order.sampler import TILE, Chunk, LayerSampler, Learned, Rows, Tile
+from widthwise.core.linalg import overlap
 from widthwise.prior.response import LayerResponse
 
 

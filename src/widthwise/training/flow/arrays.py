@@ -7,7 +7,7 @@ the rest of the network's initial output, so some arrays have groups in the plac
 import math
 from typing import Any, NamedTuple
 
-from widthwise.training.flow.modes import Clock
+from widthwise.training.flow.time_grid import TimeGrid
 
 # NumPy's or JAX's: only operators and methods that both have are used.
 Array = Any
@@ -68,7 +68,7 @@ class Layer(NamedTuple):
     links: Links
     gather: Fields
     vectors: Array
-    clock: Clock
+    grid: TimeGrid
 
 
 class TrainedNeurons(NamedTuple):

@@ -16,9 +16,9 @@ from widthwise.networks.algorithms import GradientFlow
 from widthwise.networks.mlp import MLP, as_mlp
 from widthwise.prior.kernels import kernel_diagonals, kernels
 from widthwise.training.flow.draws import Batch
-from widthwise.training.flow.expansion import FlowExpansion, RunningMean, estimates
-from widthwise.training.flow.modes import Modes
-from widthwise.training.frozen import flow_gain
+from widthwise.training.flow.estimates import RunningMean, estimates
+from widthwise.training.flow.expansion import FlowExpansion
+from widthwise.training.frozen import Modes, flow_gain
 from widthwise.training.loss import Loss, require_outputs
 from widthwise.training.trust import METHODS, refuse_as_noisy, require_trusted
 
@@ -107,13 +107,11 @@ def _infinite_losses(
     require_memory("The training curve", len(rows.x), lambda size: 8 * size**2)
     modes, losses = Modes(rows, *kernels(net, rows.x)), []
     for x, y in tables:
-        nngp, ntk = (modes.vectors.T @ kernel for kernel in kernels(net, rows.x, x))
+        amplitudes = modes.amplitudes(*kernels(net, rows.x, x))
         initial = kernel_diagonals(net, x).nngp
-        means, variances = [], []
-        for time in times:
-            weights = flow_gain(modes.rates, time)[:, None] * ntk
-            means.append(modes.targets @ weights)
-            variances.append([initial + np.sum(weights * (modes.nngp @ weights - 2 * nngp), 0)])
+        # One time after another, since each has weights of the size of a kernel.
+        frozen = (modes.moments(flow_gain(modes.rates, time), amplitudes) for time in times)
+        means, variances = zip(*((at.mean, [at.variance(initial)]) for at in frozen), strict=True)
         losses.append(_loss(np.array(means) - y.T, np.array(variances), np.zeros(len(times))))
     return losses
 
@@ -125,9 +123,9 @@ def _finite_losses(
     sums = [_TableSums(expansion, x, y) for x, y in tables]
     setting, depth = expansion.setting, len(expansion.layers)
     # Reading a row at one time costs about as much as training on one at a node.
-    reading = len(setting.clock.read) * sum(len(x) for x, _ in tables) / len(expansion.x)
-    rounds = _MOST_WORK / (depth * expansion.batch_work * (1 + reading / len(setting.clock.gains)))
-    diagnostics = np.zeros((depth, 2 + len(setting.clock.read)))
+    reading = len(setting.grid.read) * sum(len(x) for x, _ in tables) / len(expansion.x)
+    rounds = _MOST_WORK / (depth * expansion.batch_work * (1 + reading / len(setting.grid.gains)))
+    diagnostics = np.zeros((depth, 2 + len(setting.grid.read)))
     with progress("Training sampled neurons", rounds) as advance:
         for number in itertools.count():
             for index, layer in enumerate(expansion.layers):
@@ -152,7 +150,7 @@ class _TableSums:
     """Running corrections on one table, as (times, outputs, rows)."""
 
     def __init__(self, expansion: FlowExpansion, x: Floats, y: Floats) -> None:
-        self._layers, times = expansion.layers, len(expansion.clock.read)
+        self._layers, times = expansion.layers, len(expansion.grid.read)
         floats = len(expansion.x) * (30 + 3 * times) * len(self._layers)
         require_memory("The training curve", len(x), lambda rows: floats * rows)
         self._exact, views = expansion.at(x)
@@ -171,11 +169,11 @@ class _TableSums:
         self._totals[index].add(changes.sum(axis=(1, 3))[..., None])
 
     def finite(self) -> Loss:
-        mean, variance = np.sum([tally.mean for tally in self._moments], axis=0)
+        mean, variance = np.sum([running.mean for running in self._moments], axis=0)
         return _loss(
             self._errors + self._exact.mean_shift + mean,
             self._exact.variance + self._exact.variance_shift + variance,
-            np.sqrt(sum(tally.noise[:, 0] for tally in self._totals)),
+            np.sqrt(sum(running.noise[:, 0] for running in self._totals)),
         )
 
     def noise(self) -> tuple[float, float]:

@@ -29,7 +29,8 @@ from widthwise.training.flow.arrays import (
     TrainedNeurons,
     times,
 )
-from widthwise.training.flow.modes import Clock, Modes
+from widthwise.training.flow.time_grid import TimeGrid
+from widthwise.training.frozen import Modes
 
 # Even a neuron that looks idle is kept with this share of the average probability.
 _LEAST_CHANCE = 0.2
@@ -53,7 +54,7 @@ class Setting(NamedTuple):
     phi: Activation
     counts: Floats
     modes: Modes
-    clock: Clock
+    grid: TimeGrid
     initial: Field
     shortening_weights: Floats
     dtype: type
@@ -126,7 +127,7 @@ class LayerDraws:
         )
         self._layer, self._roots = _cast(
             (
-                Layer(self._links(layer), gather, modes.vectors, setting.clock),
+                Layer(self._links(layer), gather, modes.vectors, setting.grid),
                 (self._z.root, self._p.root, np.vstack([self._q, free_q])),
             ),
             setting.dtype,
@@ -142,7 +143,7 @@ class LayerDraws:
 
     def draw(self, number: int) -> tuple[Batch, Floats]:
         """A batch, and its diagnostics: jitter, move, and each time's path shortening."""
-        phi, counts, modes, clock, _, _, dtype, size, groups, drawn = self.setting
+        phi, counts, modes, grid, _, _, dtype, size, groups, drawn = self.setting
         random = np.random.default_rng((*self._seed, number))
 
         def normal(*shape: int) -> Array:
@@ -161,7 +162,7 @@ class LayerDraws:
         s, s1 = derivatives_at(phi, z, 2)
         screened = Neurons(s, s1, None, None, None, p, None)
         travel, added = _run(neuron.screen, self._layer, screened, residual, group)
-        jitter = likelihood * (np.sum(added**2, axis=0) @ clock.gains[-1])
+        jitter = likelihood * (np.sum(added**2, axis=0) @ grid.gains[-1])
         moved = (
             likelihood @ travel**2 / drawn / np.where(self._variance > 0, self._variance, np.inf)
         )
@@ -190,13 +191,13 @@ class LayerDraws:
 
         `initial` has the loadings of their f(0).
         """
-        modes, clock = self.setting.modes, self.setting.clock
+        modes, grid = self.setting.modes, self.setting.grid
         z, p = self._z.loadings(cross.nngp), self._p.loadings(cross.chi)
         free_q = (self._free_scales / modes.rates)[:, None] * ntk
         q = np.vstack([self.setting.initial.loadings(cross.alpha2), free_q])
         unexplained = modes.vectors.T @ (cross.alpha - self._q.T @ initial)
         free = unexplained / np.where(self._free_scales > 0, self._free_scales, np.inf)[:, None]
-        left = initial - self._initial_modes @ (clock.read_gains[..., None] * ntk)
+        left = initial - self._initial_modes @ (grid.read_gains[..., None] * ntk)
 
         def rest(whole: Floats, a: Floats, b: Floats) -> Floats:
             return whole - (np.sum(a * b, axis=0) if whole.ndim == 1 else a.T @ b)

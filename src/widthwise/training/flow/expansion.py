@@ -8,7 +8,7 @@ action on a constant, the one-neuron orders d1 to d4 of `neuron` give
                + sum over layers of E[(C d2)(C d2) + sym(C d1, C d3) + sym(c f0, C d4)] / width
 
 K1 and H1 are the shifts of the mean kernels, and u is the integral of the residual. Those terms are
-exact; the sums are sampled. Arrays here are (times, outputs, rows), or broadcast to it.
+exact; `estimates` samples the sums. Arrays here are (times, outputs, rows), or broadcast to it.
 """
 
 from typing import NamedTuple
@@ -22,9 +22,9 @@ from widthwise.core.repeats import DistinctRows
 from widthwise.networks.algorithms import GradientDescent
 from widthwise.networks.mlp import MLP
 from widthwise.prior.response import diagonal_response, response
-from widthwise.training.flow.draws import Batch, Field, LayerDraws, Setting, View
-from widthwise.training.flow.modes import Clock, Modes, decay_span, make_clock
-from widthwise.training.frozen import descent_gain, flow_gain, require_stable
+from widthwise.training.flow.draws import Field, LayerDraws, Setting, View
+from widthwise.training.flow.time_grid import TimeGrid, decay_span, time_grid
+from widthwise.training.frozen import Modes, flow_gain, symmetric_overlap
 from widthwise.training.projectors import require_smooth
 
 # Up to this rate times the largest eigenvalue, descent has flow's correction to about a tenth.
@@ -44,17 +44,6 @@ class Exact(NamedTuple):
     mean_shift: Floats
     variance_shift: Floats
     initial_variance: Floats
-
-
-class Estimates(NamedTuple):
-    """One layer's corrections by each group of a batch, as (times, outputs, groups, rows).
-
-    `parts` stacks the mean's three parts. `control` has the mean 0, and follows their noise.
-    """
-
-    parts: Floats
-    variance: Floats
-    control: Floats
 
 
 def require_room(net: MLP, rows: int) -> None:
@@ -86,8 +75,8 @@ class FlowExpansion:
         self.net, self.x = net, rows.x
         prior = response(net, rows.x)
         self.modes = modes = Modes(rows, prior.nngp, prior.ntk)
-        clock = make_clock(modes, times)
-        self.clock = clock = _with_steps(clock, modes, descent) if descent else clock
+        grid = time_grid(modes, times)
+        self.grid = grid = _with_steps(grid, modes, descent) if descent else grid
         self._nngp_shift = modes.project(prior.nngp_shift)
         self._ntk_shift = modes.project(prior.ntk_shift)
         initial = np.diag(prior.nngp)
@@ -99,20 +88,20 @@ class FlowExpansion:
         moderate = all(1 / _FLOAT32_SCALE < scale < _FLOAT32_SCALE for scale in scales)
         moderate = moderate and float(np.max(rows.y**2)) < _FLOAT32_SCALE
         single = moderate and decay_span(modes, times.max()) < _FLOAT32_SPAN
-        cells = len(clock.gains) * outputs * size
+        cells = len(grid.gains) * outputs * size
         batch = 128 if cells < 1 << 13 else 64 if cells < 1 << 15 else 32
-        self.learned = float(modes.rates @ clock.gains[-1])
+        self.learned = float(modes.rates @ grid.gains[-1])
         # The more modes are learned, the smaller is the share of the noise that a group shares.
         groups = batch // (2 if self.learned < 30 else 4)
         dtype = np.float32 if single else np.float64
         self._initial = Field(prior.nngp)
-        late = clock.feedback.shape[1]
+        late = grid.feedback.shape[1]
         sizes = batch, groups, batch * (6 if late == 1 else 12)
         self.setting = Setting(
             net.phi,
             rows.counts,
             modes,
-            clock,
+            grid,
             self._initial,
             _shortening_weights(modes, times),
             dtype,
@@ -122,8 +111,8 @@ class FlowExpansion:
             LayerDraws(self.setting, layer, index == net.depth - 1, (seed, index))
             for index, layer in enumerate(prior.layers)
         ]
-        products = 50 + 6 * len(clock.gains) + 8 * late
-        passes = 300 + 70 * len(clock.gains) + 90 * late
+        products = 50 + 6 * len(grid.gains) + 8 * late
+        passes = 300 + 70 * len(grid.gains) + 90 * late
         per_cell = (2 * size * products / 80e9 + passes * 0.5e-9) * (1 if single else 2)
         self.batch_work = 3e-3 + batch * outputs * size * per_cell
 
@@ -136,31 +125,27 @@ class FlowExpansion:
         relative shift of the initial variance.
         """
         jitter, move, *shortening = [1 / layer.width for layer in self.layers] @ diagnostics
-        energy = self.modes.energies @ self.clock.gains[-1]
+        energy = self.modes.energies @ self.grid.gains[-1]
         sizes = np.array([jitter / (energy or 1.0) + move, *shortening, self._initial_shift])
         return float(sizes.max()) if np.isfinite(sizes).all() else np.inf
 
     def at(self, x_test: Floats, joint: bool = False) -> tuple[Exact, list[View]]:
         """The exact terms at these rows and each layer's view; with `joint`, between the rows."""
-        modes, clock = self.modes, self.clock
+        modes, grid = self.modes, self.grid
         cross = response(self.net, self.x, x_test)
         own = response(self.net, x_test) if joint else diagonal_response(self.net, x_test)
-        nngp, nngp_shift, ntk, ntk_shift = (modes.vectors.T @ kernel for kernel in cross[1:])
-
-        def both_ways(a: Floats, b: Floats) -> Floats:
-            return a.T @ b + b.T @ a if joint else 2 * np.sum(a * b, axis=0, keepdims=True)
-
+        amplitudes = modes.amplitudes(cross.nngp, cross.ntk)
+        (nngp, ntk), shifts = amplitudes, modes.amplitudes(cross.nngp_shift, cross.ntk_shift)
         moments = []
-        for gains, feedback in zip(clock.read_gains, clock.read_feedback, strict=True):
-            weights = gains[:, None] * ntk
-            transfer = clock.gains[-len(feedback) :].T @ feedback * self._ntk_shift
-            shift = gains[:, None] * ntk_shift + transfer @ ntk
-            explained = modes.nngp @ weights
-            half_shift = self._nngp_shift @ weights / 2 - nngp_shift
-            variance = own.nngp + both_ways(weights, explained / 2 - nngp)
-            change = both_ways(weights, half_shift) + both_ways(shift, explained - nngp)
-            means = modes.targets @ weights, modes.targets @ shift
-            moments.append((means[0], variance, means[1], own.nngp_shift + change, own.nngp))
+        for gains, feedback in zip(grid.read_gains, grid.read_feedback, strict=True):
+            weights, mean, half = frozen = modes.moments(gains, amplitudes)
+            transfer = grid.gains[-len(feedback) :].T @ feedback * self._ntk_shift
+            weights_shift = gains[:, None] * shifts.ntk + transfer @ ntk
+            # The variance changes with the kernel, and by its slope K w - K_x with the weights.
+            change = symmetric_overlap(weights, self._nngp_shift @ weights / 2 - shifts.nngp, joint)
+            change += symmetric_overlap(weights_shift, 2 * half + nngp, joint) + own.nngp_shift
+            variance, change = np.atleast_2d(frozen.variance(own.nngp), change)
+            moments.append((mean, variance, modes.targets @ weights_shift, change, own.nngp))
         initial = self._initial.loadings(cross.nngp)
         views = [
             draws.view(across, among, ntk, initial)
@@ -169,18 +154,15 @@ class FlowExpansion:
         return Exact(*map(np.array, zip(*moments, strict=True))), views
 
 
-def _with_steps(clock: Clock, modes: Modes, descent: GradientDescent) -> Clock:
-    largest = modes.rates.max(initial=0.0)
-    require_stable(descent.rate, largest)
+def _with_steps(grid: TimeGrid, modes: Modes, descent: GradientDescent) -> TimeGrid:
+    gains, largest = modes.gains(descent), modes.rates.max(initial=0.0)
     if descent.rate * largest > _SMALL_STEP:
         raise OutOfRange(
             "First order follows gradient descent only in small steps, or on a few rows to the end "
             f"of training: use a rate under {_SMALL_STEP / largest:.3g}, "
             "or GradientFlow(time=rate * steps)."
         )
-    if descent.steps is None:
-        return clock
-    return clock._replace(read_gains=descent_gain(modes.rates, descent.rate, descent.steps)[None])
+    return grid if descent.steps is None else grid._replace(read_gains=gains[None])
 
 
 def _shortening_weights(modes: Modes, times: Floats) -> Floats:
@@ -192,52 +174,3 @@ def _shortening_weights(modes: Modes, times: Floats) -> Floats:
     lengths = flow_gain(modes.rates, times[:, None]) ** 2 @ (modes.rates * modes.energies)
     harm = (1 + 5 * np.exp(-modes.rates * times[:, None] / 4)) / 3
     return harm * modes.rates / np.where(lengths > 0, lengths, np.inf)[:, None]
-
-
-def estimates(
-    layer: LayerDraws, view: View, batch: Batch, number: int, slopes: Floats
-) -> Estimates:
-    """A batch's corrections at the view's rows, less `slopes` times the control."""
-    (first, second, second_q, third, fourth, q_slope), left = layer.read(view, batch, number)
-    weights = batch.record.weights.astype(np.float64)
-    control = weights @ second
-    parts = np.array([part - slope * control for part, slope in zip(fourth, slopes, strict=True)])
-    variance = weights @ (second * (second + 2 * second_q) + 2 * first * third)
-    variance += 2 * (left * parts.sum(axis=0) + view.fresh_q * q_slope)
-    return Estimates(parts / layer.width, variance / layer.width, control / layer.width)
-
-
-def covariance_estimate(
-    layer: LayerDraws, view: View, batch: Batch, number: int, slopes: Floats
-) -> Floats:
-    """A batch's correction of the last time's covariance, as (outputs, rows, outputs, rows)."""
-    (first, second, second_q, third, fourth, q_slope), left = layer.read(view, batch, number)
-    weights = batch.record.weights.astype(np.float64)
-    each = weights.mean(axis=0)[:, None]
-    total = (sum(fourth) - slopes.sum() * (weights @ second)) / len(weights)
-    a = np.concatenate([each * second, each * first, left], axis=2)[-1]
-    b = np.concatenate([second / 2 + second_q, third, total], axis=2)[-1]
-    half = np.tensordot(a, b, (1, 1))
-    for output in range(len(half)):
-        half[output, :, output] += q_slope[-1, 0].mean(axis=0)[:, None] * view.fresh_q
-    return (half + half.transpose(2, 3, 0, 1)) / layer.width
-
-
-class RunningMean:
-    """The running mean of independent values along axis -2, and its squared standard error."""
-
-    def __init__(self) -> None:
-        self.count, self._sum, self._squares = 0, np.zeros(()), np.zeros(())
-
-    def add(self, values: Floats) -> None:
-        self.count += values.shape[-2]
-        self._sum = self._sum + values.sum(axis=-2)
-        self._squares = self._squares + np.sum(values**2, axis=-2)
-
-    @property
-    def mean(self) -> Floats:
-        return self._sum / self.count
-
-    @property
-    def noise(self) -> Floats:
-        return np.maximum(self._squares / self.count - self.mean**2, 0) / (self.count - 1)

@@ -31,7 +31,7 @@ from widthwise.training.flow.arrays import (
 
 def screen(layer: Layer, n: Neurons, residual: Array, group: Array) -> tuple[Array, Array]:
     """By the last node: the first order of z's travel, and the modes of the output at e^2."""
-    integral = layer.clock.gains[-1:, None, None] * residual
+    integral = layer.grid.gains[-1:, None, None] * residual
     u = times(integral, layer.vectors.T)[:, :, group]
     _, first, second = _first_order(layer, n, integral, u, group)
     return first.z[0, 0], times(second, layer.vectors)[0]
@@ -45,21 +45,21 @@ def train(
     q times q belongs to the mean kernels' shift. So z is driven by `twin_q`, which is correlated
     with the initial output as `n.q` is, but not with `n.q`.
     """
-    links, gather, vectors, clock = layer
+    links, gather, vectors, grid = layer
     s, s1, s2, s3, centred_square, p, q = n
-    late = clock.feedback.shape[1]
-    gains = clock.gains[:, None, None]
+    late = grid.feedback.shape[1]
+    gains = grid.gains[:, None, None]
 
     def integral(rate: Array, nodes: int = len(gains)) -> Array:
-        return mix(clock.integrate[-nodes:], rate)
+        return mix(grid.integrate[-nodes:], rate)
 
     # Orders 0 and 1 of the residual r and its integral u, and the first order of the motion.
     modes0, own_modes = gains * residual, -times(p * s, vectors)
     u0, u1 = times(modes0, vectors.T)[:, :, group], times(gains * own_modes, vectors.T)
-    r0, r1 = mix(clock.differentiate, u0), mix(clock.differentiate, u1)
+    r0, r1 = mix(grid.differentiate, u0), mix(grid.differentiate, u1)
     sums1, first, second_output = _first_order(layer, n, modes0, u0, group)
     second_modes, q_modes = times(second_output, vectors), -times(q * centred_square, vectors)
-    modes2 = _response(clock.feedback, second_modes) + gains[-late:] * q_modes
+    modes2 = _response(grid.feedback, second_modes) + gains[-late:] * q_modes
     u2 = times(modes2, vectors.T)
 
     # Second order. z1 and d1 are the changes in z and h. `force` multiplies r in dz/dt at e^2.
@@ -101,12 +101,12 @@ def train(
     third, fourth, _ = _higher_orders(links, n, motion, squares, own_sums2.dq[-late:], weights)
 
     def respond(output: Array) -> Array:
-        return _response(clock.read_feedback, times(output, vectors))
+        return _response(grid.read_feedback, times(output, vectors))
 
     def read(array: Array) -> Array:
-        return None if array is None else mix(clock.read[:, -len(array) :], array)
+        return None if array is None else mix(grid.read[:, -len(array) :], array)
 
-    read_gains = clock.read_gains[:, None, None]
+    read_gains = grid.read_gains[:, None, None]
     sums = Motion(*(Fields(*map(read, each)) for each in sums))
     return TrainedNeurons(
         sums._replace(
@@ -115,7 +115,7 @@ def train(
         ),
         (read(squares[0]), read(squares[1]), [*map(read, squares[2])]),
         (
-            _response(clock.read_feedback, second_modes),
+            _response(grid.read_feedback, second_modes),
             read_gains * q_modes,
             respond(third),
             [*map(respond, fourth)],
@@ -147,7 +147,7 @@ def _first_order(
     """The sums and fields that the residual's integral drives, and the late output at e^2."""
     sums = _gathered(layer.gather, n.s1 * _dot(n.p, u), n.s * u, modes)
     first = _spread(layer.links, sums, group)
-    late = layer.clock.feedback.shape[1]
+    late = layer.grid.feedback.shape[1]
     square = None if layer.links.eta_t is None else n.s**2 * u[-late:]
     output = _second_order(layer.links, n, _last(first, late), square, modes[-late:], group)
     return sums, first, output

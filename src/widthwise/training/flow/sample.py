@@ -8,14 +8,8 @@ import numpy as np
 from widthwise.core.arrays import Floats, blocks
 from widthwise.core.progress import progress
 from widthwise.training.flow.draws import Batch, View, batch_bytes
-from widthwise.training.flow.expansion import (
-    Estimates,
-    Exact,
-    FlowExpansion,
-    RunningMean,
-    covariance_estimate,
-    estimates,
-)
+from widthwise.training.flow.estimates import Estimates, RunningMean, covariance_estimate, estimates
+from widthwise.training.flow.expansion import Exact, FlowExpansion
 
 _PILOT_GROUPS = 64
 _PROBES = 32
@@ -100,7 +94,7 @@ class NeuronSample:
         exact, views = expansion.at(_probes(expansion.x))
         for layer, view in enumerate(views):
             self._regress(layer, view)
-        tallies = [self._tally(layer, view) for layer, view in enumerate(views)]
+        means = [self._running_mean(layer, view) for layer, view in enumerate(views)]
         affordable = self._work / expansion.batch_work
         worthwhile = _NEURONS * max(expansion.learned, 10) / expansion.setting.batch
         spread = np.abs(exact.variance).mean() + 1e-300
@@ -108,7 +102,7 @@ class NeuronSample:
         most = affordable[-1] if neurons is None else neurons / expansion.setting.batch
         with progress("Training sampled neurons", most) as advance:
             while True:
-                noise, spent = _noise(exact, _corrections(tallies)), sum(self.batches)
+                noise, spent = _noise(exact, _corrections(means)), sum(self.batches)
                 matters = (noise.of_spread > negligible) | (spent < worthwhile[:, None])
                 unmet = np.any(noise.unmet & matters & (spent < affordable[:, None]), axis=0)
                 hopeless = spent > affordable[0] and spent * noise.error_ratio**2 > 2 * most
@@ -116,9 +110,9 @@ class NeuronSample:
                     return noise
                 # The batch goes where it takes most from the noise that is furthest from its aim.
                 worst = int(np.argmax(noise.of_correction * (unmet | bool(neurons))))
-                noises = [np.mean(tally.noise[worst - 2]) for tally in tallies]
+                noises = [np.mean(running.noise[worst - 2]) for running in means]
                 layer = int(np.argmax(np.divide(noises, self.batches)))
-                tallies[layer].add(_stacked(self._read(layer, views[layer], self._draw(layer))))
+                means[layer].add(_stacked(self._read(layer, views[layer], self._draw(layer))))
                 advance(1)
 
     def projected_error_ratio(self, noise: Noise) -> float:
@@ -128,7 +122,7 @@ class NeuronSample:
 
     def corrections(self, views: list[View]) -> Corrections:
         """The corrections at the rows that `views` are from."""
-        return _corrections([self._tally(layer, view) for layer, view in enumerate(views)])
+        return _corrections([self._running_mean(layer, view) for layer, view in enumerate(views)])
 
     def covariance(self, views: list[View]) -> Floats:
         """The correction of the covariance, as (outputs, rows, outputs, rows)."""
@@ -162,21 +156,21 @@ class NeuronSample:
         parts, _, control = (np.concatenate(each, axis=-2) for each in zip(*found, strict=True))
         self._slopes[layer] += np.tensordot(parts, control, 4) / (np.sum(control**2) or 1.0)
 
-    def _tally(self, layer: int, view: View) -> RunningMean:
+    def _running_mean(self, layer: int, view: View) -> RunningMean:
         outputs = len(self.expansion.modes.targets)
         passes = blocks(view.ntk.shape[1], max(_CELLS_A_PASS // outputs, _PROBES))
-        tally, narrow = RunningMean(), [view.of_rows(rows) for rows in passes]
+        running, narrow = RunningMean(), [view.of_rows(rows) for rows in passes]
         for drawn in self._each_batch(layer):
-            tally.add(np.concatenate([_stacked(self._read(layer, v, drawn)) for v in narrow], -1))
-        return tally
+            running.add(np.concatenate([_stacked(self._read(layer, v, drawn)) for v in narrow], -1))
+        return running
 
 
 def _stacked(found: Estimates) -> Floats:
     return np.array([*found.parts, found.parts.sum(axis=0), found.variance])
 
 
-def _corrections(tallies: list[RunningMean]) -> Corrections:
-    total, noise = np.sum([(tally.mean, tally.noise) for tally in tallies], axis=0)
+def _corrections(means: list[RunningMean]) -> Corrections:
+    total, noise = np.sum([(running.mean, running.noise) for running in means], axis=0)
     return Corrections(total[:-2], total[-2:], np.sqrt(noise[-2:]))
 
 

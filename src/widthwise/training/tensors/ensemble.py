@@ -18,7 +18,8 @@ from widthwise.gaussian.tables import pair_averages
 from widthwise.networks.algorithms import Algorithm
 from widthwise.networks.mlp import MLP
 from widthwise.prior.response import response
-from widthwise.training.projectors import moving_modes, projectors, require_smooth
+from widthwise.training.frozen import FrozenMoments, Modes
+from widthwise.training.projectors import projectors, require_moving, require_smooth
 from widthwise.training.tensors.layers import SampledLayers
 from widthwise.training.tensors.terms import TERMS, RowTerms, Wick
 
@@ -54,16 +55,13 @@ class TensorEnsemble(Fit):
     ) -> None:
         super().__init__(x, y)
         self.net, self.algorithm, self._seed = net, algorithm, seed
-        self._x, targets, counts = merge_repeats(x, y.reshape(len(y), -1))
+        rows = merge_repeats(x, y.reshape(len(y), -1))
+        self._x = rows.x
         _require_supported(net, len(self._x))
         self._prior = response(net, self._x)
-        self._eigenvalues, self._basis = moving_modes(self._prior.ntk, counts)
-        self._y, self._nngp = (
-            self._basis.T @ targets,
-            self._basis.T @ self._prior.nngp @ self._basis,
-        )
-        z = projectors(self._eigenvalues, algorithm)
-        self._wick = Wick(self._eigenvalues, self._basis, self._y, self._nngp, z)
+        self._modes = modes = Modes(rows, self._prior.nngp, self._prior.ntk)
+        require_moving(modes.rates)
+        self._wick = Wick(modes, projectors(modes.rates, algorithm))
 
         noise, self.resolved = self._sample(points or _FEWEST_POINTS)
         affordable = min(_WORK_PER_ROW / (net.depth * len(self._x) ** 3), _MOST_POINTS)
@@ -82,7 +80,8 @@ class TensorEnsemble(Fit):
         """Take the training rows' terms; report the errors as a share of the correction."""
         self.points = points
         terms = self._row_terms(self._layers(self._x), slice(0, len(self._x)))
-        self._training = RowTerms(*(np.einsum("rx...,xa->ra...", t, self._basis) for t in terms))
+        basis = self._modes.vectors
+        self._training = RowTerms(*(np.einsum("rx...,xa->ra...", t, basis) for t in terms))
         probes = 0.6 * (self._x + np.roll(self._x, 1, axis=0))[:4]
         moments, frozen = self._marginals(probes)
         assert moments.terms is not None
@@ -101,9 +100,9 @@ class TensorEnsemble(Fit):
 
     def _diagnostics(self) -> tuple[float, float]:
         residuals = np.einsum("aibi->ab", self._wick.residuals)
-        noise = np.diag(self._training.jitter.mean(axis=0)) @ (1 / self._eigenvalues)
-        energy = np.diag(residuals) @ (1 / self._eigenvalues)
-        solve = self._basis / self._eigenvalues
+        noise = np.diag(self._training.jitter.mean(axis=0)) @ (1 / self._modes.rates)
+        energy = np.diag(residuals) @ (1 / self._modes.rates)
+        solve = self._modes.vectors / self._modes.rates
         pulls = solve @ residuals @ solve.T
         move = 0.0
         for layer in self._prior.layers:
@@ -126,52 +125,48 @@ class TensorEnsemble(Fit):
     def _marginals(self, x_test: Floats) -> tuple[Moments, Floats]:
         """The rows' own moments, and their variance at infinite width."""
         layers = self._layers(x_test)
-        weights, unexplained = self._regression(layers)
+        frozen, both = self._frozen(layers)
         means, corrections = [], []
         for rows in blocks(len(x_test), self._block(len(self._x))):
-            row_means, sides = self._with_covector(layers, rows, weights[rows])
-            both = np.hstack([weights[rows], unexplained[rows]])
+            row_means, sides = self._with_covector(layers, rows, frozen)
             shift = layers.diagonal.nngp_shift[rows, None]
             own = self._wick.covariance(layers.at(rows), "x", shift)
             means.append(row_means)
             corrections.append(
-                np.einsum("rxiyi->rxi", own) - 2 * np.einsum("rxiei,xe->rxi", sides, both)
+                np.einsum("rxiyi->rxi", own) - 2 * np.einsum("rxiei,xe->rxi", sides, both[rows])
             )
         parts = np.concatenate(means, axis=1)
-        terms = {"infinite width": weights @ self._y}
+        terms = {"infinite width": frozen.mean.T}
         terms |= dict(zip(TERMS, parts.mean(axis=0).swapaxes(0, 1), strict=True))
         mean, mean_se = mean_and_error(terms["infinite width"] + parts.sum(axis=2))
-        explained = np.sum(weights * (layers.cross.nngp @ self._basis + unexplained), axis=1)
-        frozen = np.maximum(layers.diagonal.nngp - explained, 0)[:, None]
-        variance, variance_se = mean_and_error(frozen + np.concatenate(corrections, axis=1))
+        infinite = np.maximum(frozen.variance(layers.diagonal.nngp), 0)[:, None]
+        variance, variance_se = mean_and_error(infinite + np.concatenate(corrections, axis=1))
         # At a training row everything cancels, and rounding may leave it just below zero.
         variance[(variance < 0) & (variance > -1e-7 * layers.diagonal.nngp[:, None])] = 0.0
-        return Moments(mean, variance, None, mean_se, variance_se, terms), frozen
+        return Moments(mean, variance, None, mean_se, variance_se, terms), infinite
 
     def _covariance(self, x_test: Floats) -> Floats:
         layers = self._layers(x_test, joint=True)
-        weights, unexplained = self._regression(layers)
-        frozen = layers.among.nngp - (layers.cross.nngp @ self._basis) @ weights.T
-        frozen -= weights @ unexplained.T
-        both, halves = np.hstack([weights, unexplained]), []
+        frozen, both = self._frozen(layers)
+        infinite, halves = frozen.variance(layers.among.nngp), []
         for rows in blocks(len(x_test), self._block(max(len(self._x), len(x_test)))):
-            _, sides = self._with_covector(layers, rows, weights[rows])
+            _, sides = self._with_covector(layers, rows, frozen)
             own = self._wick.covariance(
-                layers.at(rows), "y", frozen[rows] + layers.among.nngp_shift[rows]
+                layers.at(rows), "y", infinite[rows] + layers.among.nngp_shift[rows]
             )
             halves.append(own.mean(axis=0) / 2 - both @ sides.mean(axis=0))
         half = np.concatenate(halves)
         return half + half.transpose(2, 3, 0, 1)
 
     def _with_covector(
-        self, layers: SampledLayers, rows: slice, weights: Floats
+        self, layers: SampledLayers, rows: slice, frozen: FrozenMoments
     ) -> tuple[Floats, Floats]:
         """The mean's terms with c applied, and what the covariance subtracts on each side.
 
         That is (r, x, i, e, k) against the other row's weights, then the same against its c K.
         """
-        test = self._row_terms(layers, rows)
-        fitted = RowTerms(*(np.einsum("xa,ra...->rx...", weights, t) for t in self._training))
+        test, weights = self._row_terms(layers, rows), frozen.weights[:, rows]
+        fitted = RowTerms(*(np.einsum("ax,ra...->rx...", weights, t) for t in self._training))
         sides = [test.covariance - fitted.covariance / 2, test.slope - fitted.slope]
         return test.means - fitted.means, np.concatenate(sides, axis=3)
 
@@ -184,10 +179,11 @@ class TensorEnsemble(Fit):
         ]
         return RowTerms(*(np.concatenate(arrays, axis=1) for arrays in zip(*terms, strict=True)))
 
-    def _regression(self, layers: SampledLayers) -> tuple[Floats, Floats]:
-        """The test rows' weights H Hi on the eigenvectors, and their c K."""
-        weights = layers.cross.ntk @ self._basis / self._eigenvalues
-        return weights, layers.cross.nngp @ self._basis - weights @ self._nngp
+    def _frozen(self, layers: SampledLayers) -> tuple[FrozenMoments, Floats]:
+        """Infinite width at the test rows; and each row's weights beside its c K = K_x - K w."""
+        amplitudes = self._modes.amplitudes(layers.cross.nngp.T, layers.cross.ntk.T)
+        frozen = self._modes.moments(1 / self._modes.rates, amplitudes)
+        return frozen, np.vstack([frozen.weights, -2 * frozen.half - amplitudes.nngp]).T
 
     def _layers(self, x_test: Floats, joint: bool = False) -> SampledLayers:
         return SampledLayers(self.net, self._x, self._prior, x_test, self.points, self._seed, joint)

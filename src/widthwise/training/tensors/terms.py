@@ -18,6 +18,7 @@ import numpy as np
 
 from widthwise.core.arrays import Floats
 from widthwise.prior.coupling_table import CORRELATORS, Layer
+from widthwise.training.frozen import Modes
 from widthwise.training.projectors import Projectors
 
 _Request = tuple[str, str]
@@ -61,18 +62,11 @@ class RowTerms(NamedTuple):
 
 
 class Wick:
-    """The contractions for one training set: `y` (a, i) and `nngp` (a, b) are in the eigenbasis."""
+    """The contractions for one training set, in the eigenbasis of its NTK."""
 
-    def __init__(
-        self, eigenvalues: Floats, basis: Floats, y: Floats, nngp: Floats, z: Projectors
-    ) -> None:
-        self._inverse, self._basis, self._y, self._nngp, self._z = (
-            1 / eigenvalues,
-            basis,
-            y,
-            nngp,
-            z,
-        )
+    def __init__(self, modes: Modes, z: Projectors) -> None:
+        self._inverse, self._basis, self._z = 1 / modes.rates, modes.vectors, z
+        self._y, self._nngp = y, nngp = modes.targets.T, modes.nngp
         self._outputs = y.shape[1]
         self._eye = np.eye(self._outputs)
         self.residuals = np.multiply.outer(y, y) + np.einsum("ab,ik->aibk", nngp, self._eye)

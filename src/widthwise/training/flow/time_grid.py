@@ -1,4 +1,4 @@
-"""Gradient flow at infinite width in the NTK's eigenbasis, and the clock that follows it."""
+"""The nodes in time on which neurons follow gradient flow at infinite width."""
 
 from typing import NamedTuple
 
@@ -7,46 +7,14 @@ from numpy.polynomial import legendre
 from scipy.special import roots_jacobi
 
 from widthwise.core.arrays import Floats
-from widthwise.core.repeats import DistinctRows, counted_modes
-from widthwise.training.frozen import flow_gain
+from widthwise.training.frozen import Modes, flow_gain
 
 # After this many of its own time constants, even the slowest mode has converged.
 _CONVERGED = 20.0
 _FINE_STEPS = 200
 
 
-class Modes:
-    """The directions in which the training residual decays, each at its own rate.
-
-    Attributes:
-        rates: The positive eigenvalues of the NTK, with each row weighted by its count.
-        vectors: (rows, modes). A function f of the rows has the amplitudes f @ vectors, and the
-            time integral of the counted residual is `vectors` times that of its amplitudes.
-        targets: (outputs, modes), the amplitudes of y.
-        nngp: (modes, modes), the covariance of the amplitudes of f(0).
-    """
-
-    def __init__(self, rows: DistinctRows, nngp: Floats, ntk: Floats) -> None:
-        self.rates, self.vectors = counted_modes(ntk, rows.counts)
-        self.targets = rows.y.T @ self.vectors
-        self.nngp = self.project(nngp)
-
-    def project(self, kernel: Floats) -> Floats:
-        """A kernel on the training rows, between modes."""
-        return self.vectors.T @ kernel @ self.vectors
-
-    @property
-    def energies(self) -> Floats:
-        """The mean square of each mode's initial residual, summed over outputs."""
-        return np.sum(self.targets**2 + np.maximum(np.diag(self.nngp), 0), axis=0)
-
-    @property
-    def settling_time(self) -> float:
-        """The time from which nothing moves any more."""
-        return _CONVERGED / self.rates[0] if self.rates.size else 0.0
-
-
-class Clock(NamedTuple):
+class TimeGrid(NamedTuple):
     """Collocation in time. A function of time is held by its values at a few nodes.
 
     The answer is read at given times. It needs the network's output only at the "late" nodes: the
@@ -71,17 +39,17 @@ class Clock(NamedTuple):
 
 def decay_span(modes: Modes, time: float) -> float:
     """How many time constants of the fastest mode go by before `time`, or before all is still."""
-    return float(modes.rates.max(initial=0.0) * min(time, modes.settling_time))
+    return float(modes.rates.max(initial=0.0) * min(time, _settling_time(modes)))
 
 
-def make_clock(modes: Modes, times: Floats) -> Clock:
+def time_grid(modes: Modes, times: Floats) -> TimeGrid:
     """Radau nodes up to the last of `times`, spread along the path that the parameters travel.
 
     The residual's integral is exact at the nodes, so only the path's curvature needs resolving, and
     few nodes give the correction to a few percent.
     """
-    converged = times.min() >= modes.settling_time
-    times = np.minimum(times, modes.settling_time)
+    converged = times.min() >= _settling_time(modes)
+    times = np.minimum(times, _settling_time(modes))
     span = decay_span(modes, times.max())
     nodes = 3 + round(np.log10(1 + span) * (0.75 if converged else 1.0)) + 3 * (len(times) > 1)
     fine, progress = _progress(modes, times.max(), span)
@@ -109,7 +77,12 @@ def make_clock(modes: Modes, times: Floats) -> Clock:
         )
     else:
         responses = (np.array([*map(feedback, node_times)]), np.array([*map(feedback, times)]))
-    return Clock(integrate, differentiate, read, gains, read_gains, *responses)
+    return TimeGrid(integrate, differentiate, read, gains, read_gains, *responses)
+
+
+def _settling_time(modes: Modes) -> float:
+    """The time from which nothing moves any more."""
+    return _CONVERGED / modes.rates[0] if modes.rates.size else 0.0
 
 
 def _progress(modes: Modes, end: float, span: float) -> tuple[Floats, Floats]:
