@@ -14,6 +14,7 @@ from jax import Array
 from widthwise.bayes.first_order import neurons, roots
 from widthwise.bayes.first_order.neurons import CHUNK, LEADING, Draw
 from widthwise.core.arrays import Floats, pad_to
+from widthwise.core.roots import fresh_root
 from widthwise.networks.activations import Activation
 from widthwise.prior.response import LayerResponse
 
@@ -121,7 +122,7 @@ class LayerSampler(ABC):
         if setting.smooth:
             root = roots.smooth_root(layer.nngp)
         else:
-            root, self._dual = roots.aligned_root(setting.phi, layer, setting.alpha)
+            root, self._loadings = roots.aligned_root(setting.phi, layer, setting.alpha)
         self._padded_root = setting.padded(root, setting.size + 1, setting.size)
         self._stretch = np.ones(LEADING)
         self._records: list[Any] = []
@@ -193,7 +194,8 @@ class LayerSampler(ABC):
         if test.cross is None or test.own is None:
             root = np.zeros((1, 1))
         else:
-            root = roots.extended_root(self._dual, test.cross.nngp, test.own.nngp, size)
+            known = self._loadings(test.cross.nngp)
+            root = np.vstack([pad_to(known, size), fresh_root(known, test.own.nngp)])
         whole = Tile(
             padded(root, size + (side if test.joint else 1), side),
             padded(test.r, size, side),

@@ -13,7 +13,8 @@ import jax
 import numpy as np
 
 from widthwise.core.arrays import Floats
-from widthwise.core.linalg import KernelSolver, spectrum
+from widthwise.core.linalg import overlap
+from widthwise.core.roots import KernelRoot, fresh_root
 from widthwise.gaussian.tables import pair_averages
 from widthwise.networks.activations import Activation
 from widthwise.networks.derivatives import derivatives_at
@@ -37,14 +38,6 @@ _LEAST_CHANCE = 0.2
 _WIDENING = 3.0
 
 
-class Field:
-    """A Gaussian field on the training rows as white noise @ `root`, and beyond them."""
-
-    def __init__(self, covariance: Floats) -> None:
-        self.loadings = KernelSolver(covariance).whiten
-        self.root = self.loadings(covariance)
-
-
 class Setting(NamedTuple):
     """What all layers share. `initial` is the output at initialisation.
 
@@ -55,7 +48,7 @@ class Setting(NamedTuple):
     counts: Floats
     modes: Modes
     grid: TimeGrid
-    initial: Field
+    initial: KernelRoot
     shortening_weights: Floats
     dtype: type
     batch: int
@@ -82,8 +75,9 @@ class View(NamedTuple):
     Attributes:
         ntk: The output's NTK, from the modes to the rows.
         z, p, q, initial: The loadings of white noise; `initial` is for c f(0), at each time.
-        fresh_z, fresh_p, fresh_q: What the training rows leave of the covariance of z, of p, and
-            between q and f(0): a diagonal or, for a covariance between rows, a matrix.
+        fresh_z, fresh_p: The `fresh_root` of z and of p.
+        fresh_q: What the training rows leave of the covariance between q and f(0): a diagonal or,
+            for a covariance between rows, a matrix.
     """
 
     links: Links
@@ -110,11 +104,13 @@ class LayerDraws:
     ) -> None:
         self.setting, self.width, self._seed = setting, layer.width, seed
         modes = setting.modes
-        self._z, self._p = Field(layer.nngp), Field(layer.chi)
+        self._z, self._p = KernelRoot.cholesky(layer.nngp), KernelRoot.cholesky(layer.chi)
         # After the last layer, xi is one number and eta is zero.
         self._is_last = is_last
         # The first layer's NTK has the rank of the inputs.
-        self._ntk = Field(layer.ntk) if 3 * len(self._z.root) < len(layer.ntk) else None
+        self._ntk = (
+            KernelRoot.cholesky(layer.ntk) if 3 * len(self._z.matrix) < len(layer.ntk) else None
+        )
         self._q = setting.initial.loadings(layer.alpha2)
         # q is also correlated with what is new in f(0) at a test row. That needs a part of q that
         # the training rows do not fix: any field will do, so take one of q's size, like the NTK.
@@ -122,22 +118,22 @@ class LayerDraws:
         self._free_scales = np.sqrt(size * modes.rates)
         free_q = self._free_scales[:, None] * modes.vectors.T / setting.counts
         gather = Fields(
-            self._ntk.root.T if self._ntk else None,
+            self._ntk.matrix.T if self._ntk else None,
             np.ones((len(layer.xi), 1)) if self._is_last else None,
         )
         self._layer, self._roots = _cast(
             (
                 Layer(self._links(layer), gather, modes.vectors, setting.grid),
-                (self._z.root, self._p.root, np.vstack([self._q, free_q])),
+                (self._z.matrix, self._p.matrix, np.vstack([self._q, free_q])),
             ),
             setting.dtype,
         )
         # The effect is quartic in p, so the part of p that all rows share is drawn wider.
-        shared = self._p.root.mean(axis=1)
+        shared = self._p.matrix.mean(axis=1)
         self._shared_p = (shared / (np.linalg.norm(shared) or 1.0)).astype(setting.dtype)
         share = shared @ shared / (np.diag(layer.chi).mean() or 1.0)
         self._widening = float(_WIDENING * share / len(modes.targets))
-        self._initial_modes = setting.initial.root @ modes.vectors
+        self._initial_modes = setting.initial.matrix @ modes.vectors
         self._mean_square: Array = _mean_square(setting.phi, layer.variance).astype(setting.dtype)
         self._variance = layer.variance
 
@@ -198,10 +194,6 @@ class LayerDraws:
         unexplained = modes.vectors.T @ (cross.alpha - self._q.T @ initial)
         free = unexplained / np.where(self._free_scales > 0, self._free_scales, np.inf)[:, None]
         left = initial - self._initial_modes @ (grid.read_gains[..., None] * ntk)
-
-        def rest(whole: Floats, a: Floats, b: Floats) -> Floats:
-            return whole - (np.sum(a * b, axis=0) if whole.ndim == 1 else a.T @ b)
-
         return View(
             self._links(cross),
             ntk,
@@ -210,9 +202,9 @@ class LayerDraws:
             p,
             q,
             np.stack([np.vstack([each, free]) for each in left]),
-            _root(rest(own.nngp, z, z)),
-            _root(rest(own.chi, p, p)),
-            rest(own.alpha, q, np.vstack([initial, free])),
+            fresh_root(z, own.nngp),
+            fresh_root(p, own.chi),
+            own.alpha - overlap(q, np.vstack([initial, free]), own.alpha.ndim == 2),
         )
 
     def read(self, view: View, batch: Batch, number: int) -> tuple[Outputs, Floats]:
@@ -222,12 +214,12 @@ class LayerDraws:
         """
         record, *whites = _cast(batch, np.float64)
         z, p, initial, q, fresh_z, fresh_p = whites
-        if view.fresh_z.ndim == 1:
+        if view.fresh_q.ndim == 1:
             fresh_z, fresh_p = fresh_z * view.fresh_z, fresh_p * view.fresh_p
         else:
             random = np.random.default_rng((*self._seed, number, 1))
             fresh_z, fresh_p = (
-                random.standard_normal((*white.shape[:-1], len(root))) @ root
+                random.standard_normal((*white.shape[:-1], len(root))) @ root[::-1]
                 for white, root in ((fresh_z, view.fresh_z), (fresh_p, view.fresh_p))
             )
         s, s1, s2, s3 = derivatives_at(self.setting.phi, z @ view.z + fresh_z, 4)
@@ -274,13 +266,6 @@ def _choose(sizes: Floats, count: int, random: np.random.Generator) -> tuple[np.
     chances = np.minimum(sizes * scales[np.argmax(scales * descending[:count] <= 1)], 1)
     kept = np.searchsorted(np.cumsum(chances)[:-1], random.random() + np.arange(count))
     return kept, chances[kept]
-
-
-def _root(covariance: Floats) -> Floats:
-    if covariance.ndim == 1:
-        return np.sqrt(np.maximum(covariance, 0))
-    variances, vectors = spectrum(covariance)
-    return (vectors * np.sqrt(variances)).T
 
 
 def _mean_square(phi: Activation, variance: Floats) -> Floats:

@@ -19,10 +19,11 @@ from widthwise.core.arrays import Floats
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.core.repeats import DistinctRows
+from widthwise.core.roots import KernelRoot
 from widthwise.networks.algorithms import GradientDescent
 from widthwise.networks.mlp import MLP
 from widthwise.prior.response import diagonal_response, response
-from widthwise.training.flow.draws import Field, LayerDraws, Setting, View
+from widthwise.training.flow.draws import LayerDraws, Setting, View
 from widthwise.training.flow.time_grid import TimeGrid, decay_span, time_grid
 from widthwise.training.frozen import Modes, flow_gain, symmetric_overlap
 from widthwise.training.projectors import require_smooth
@@ -94,7 +95,7 @@ class FlowExpansion:
         # The more modes are learned, the smaller is the share of the noise that a group shares.
         groups = batch // (2 if self.learned < 30 else 4)
         dtype = np.float32 if single else np.float64
-        self._initial = Field(prior.nngp)
+        self._initial = KernelRoot.cholesky(prior.nngp)
         late = grid.feedback.shape[1]
         sizes = batch, groups, batch * (6 if late == 1 else 12)
         self.setting = Setting(

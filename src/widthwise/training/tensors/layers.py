@@ -10,6 +10,7 @@ import numpy as np
 
 from widthwise.core.arrays import Floats
 from widthwise.core.linalg import principal_root
+from widthwise.core.roots import KernelRoot, fresh_root
 from widthwise.gaussian.neurons import (
     Neurons,
     white_points,
@@ -72,13 +73,9 @@ class SampledLayers:
 
     def _extension(self, index: int) -> tuple[Floats, Floats, Floats]:
         """Maps from white noise: to the training rows, and to the test rows in two parts."""
-        root = principal_root(self._training.layers[index].nngp)
-        regression = self.cross.layers[index].nngp @ root / np.sum(root**2, axis=0)
-        kernel = self.among.layers[index].nngp
-        if self._joint:
-            return root, regression, principal_root(kernel - regression @ regression.T)
-        left = kernel - np.sum(regression**2, axis=1)
-        return root, regression, np.sqrt(np.maximum(left, 0))[:, None]
+        root = KernelRoot.orthogonal(principal_root(self._training.layers[index].nngp).T)
+        known = root.loadings(self.cross.layers[index].nngp.T)
+        return root.matrix.T, known.T, fresh_root(known, self.among.layers[index].nngp).T
 
 
 def _rows(layer: LayerResponse, rows: slice) -> LayerResponse:
