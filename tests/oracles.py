@@ -22,9 +22,9 @@ ACTIVATIONS = {
 
 
 def _rule(corner, scale):
-    """Normal nodes and weights on panels that shrink towards each `corner`, to below 1 / scale."""
+    """Normal nodes and weights on panels that shrink to below 1 / scale at a row's `corner`s."""
     steps = 2.0 ** -np.arange(np.log2(max(scale, 1)) + 3)
-    near = corner[:, None] + np.concatenate([-steps, [0], steps])
+    near = (corner[..., None] + np.concatenate([-steps, [0], steps])).reshape(len(corner), -1)
     even = np.broadcast_to(np.linspace(-9, 9, 19), (len(corner), 19))
     edges = np.sort(np.clip(np.hstack([near, even]), -9, 9))
     nodes, weights = np.polynomial.legendre.leggauss(10)
@@ -33,15 +33,16 @@ def _rule(corner, scale):
     return z, (half * weights).reshape(z.shape) * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
 
 
-def gaussian_average(f, g, var_a, cov, var_b):
-    """<f(z_a) g(z_b)>."""
+def gaussian_average(f, g, var_a, cov, var_b, kinks=(0.0,)):
+    """<f(z_a) g(z_b)>, for functions that are smooth between the `kinks`."""
     a, b = np.sqrt(var_a), np.sqrt(var_b)
     c = np.clip(cov / (a * b), -1, 1)
     s = np.sqrt(1 - c**2) if abs(c) < 1 - 1e-14 else 0.0
-    (u,), (outer,) = _rule(np.zeros(1), max(a, b, 1 / s if s else 1))
+    corners = np.unique(np.outer(kinks, [1 / a, 1 / (b * c) if c else 1 / a]))
+    (u,), (outer,) = _rule(corners[None], max(a, b, 1 / s if s else 1))
     if s == 0:
         return outer @ (f(a * u) * g(b * c * u))
-    v, inner = _rule(-c * u / s, b)
+    v, inner = _rule((np.array(kinks) / b - c * u[:, None]) / s, b)
     return outer @ (f(a * u) * (inner * g(b * (c * u[:, None] + s * v))).sum(axis=1))
 
 

@@ -8,7 +8,8 @@ from widthwise.core.arrays import in_float64
 from widthwise.gaussian.blurred import logistic_mixture
 from widthwise.gaussian.pair import arcsin
 from widthwise.gaussian.tables import pair_averages
-from widthwise.networks.activations import Cubic, LeakyReLU, as_activation, derivative
+from widthwise.networks.activations import Cubic, LeakyReLU, as_activation
+from widthwise.networks.derivatives import derivative
 
 ORDERS = [(2, 0), (1, 3), (2, 2), (4, 0), (3, 3), (2, 4)]
 

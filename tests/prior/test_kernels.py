@@ -1,5 +1,3 @@
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -54,35 +52,6 @@ def test_a_shaped_network_has_the_kernels_of_its_real_depth():
     net, x = ww.ShapedMLP(3, psi=-0.8, eta=0.3), np.array([[1.0, -0.4], [0.2, 0.9]])
     cubic = (lambda z: z - 0.8 * z**3 / 9, lambda z: 1 - 0.8 * z**2 / 3)
     assert_kernels_close(ww.kernels(net, x), slow_kernels(net, x, cubic), 1e-10)
-
-
-def mish(z):
-    return z * jnp.tanh(jax.nn.softplus(z))
-
-
-def test_a_users_function_is_accurate_or_refused():
-    def value(z):
-        return z * np.tanh(np.logaddexp(0, z))
-
-    def slope(z):
-        gate = np.tanh(np.logaddexp(0, z))
-        return gate + z * (1 - gate**2) * ACTIVATIONS["sigmoid"][0](z)
-
-    net, x = ww.MLP(2, None, mish), np.array([[3.0, -0.4], [2.9, -0.3], [1e-4, 0.0]])
-    assert_kernels_close(ww.kernels(net, x), slow_kernels(net, x, (value, slope)), 1e-9)
-    with pytest.raises(ww.OutOfRange, match=r"Row 0 of x .* too steep"):
-        ww.kernels(net, 100 * x)
-
-
-@pytest.mark.parametrize(
-    ("function", "size"),
-    [(jax.nn.elu, 1.0), (lambda z: jnp.sin(z), 2 * np.pi / (24 / 640))],
-    ids=["not smooth", "aliased by the grid"],
-)
-def test_a_users_function_that_cannot_be_resolved_is_refused(function, size):
-    net = ww.MLP(1, None, function, weight_variance=1, bias_variance=0)
-    with pytest.raises(ww.OutOfRange, match="average to 1e-8"):
-        ww.kernels(net, [[size]])
 
 
 def test_tanh_at_a_large_input():

@@ -15,7 +15,7 @@ from widthwise.bayes.scale_mixture import deep_linear_posterior, is_exactly_solv
 from widthwise.core.arrays import in_float64
 from widthwise.core.checks import as_choice, as_count, as_number
 from widthwise.core.errors import OutOfRange, TooNarrow, after_simulation_failed
-from widthwise.networks.activations import Custom
+from widthwise.networks.activations import has_closed_form
 from widthwise.networks.mlp import MLP
 from widthwise.prior.kernels import kernel_diagonals
 
@@ -64,7 +64,7 @@ def posterior(
         return FirstOrder(problem, seed, effort)
     if is_exactly_solved(problem):
         return deep_linear_posterior(problem)
-    if not isinstance(net.phi, Custom):
+    if has_closed_form(net.phi):
         kernel_diagonals(net, problem.x)  # a row that blows up does so in real networks too
     try:
         return _resummed(problem, seed, effort)

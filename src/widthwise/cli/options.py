@@ -27,8 +27,7 @@ Activation = Annotated[
     Option(
         metavar="NAME",
         parser=str.lower,
-        help="linear, relu, abs, erf, gelu, sin, tanh, sigmoid, swish, softplus or shaped.  "
-        "[default: erf]",
+        help="relu, gelu, silu, elu, tanh, erf or another usual name; or shaped.  [default: erf]",
     ),
 ]
 Psi = Annotated[float | None, Option(help="A shaped network's cubic term.  [default: -0.5]")]

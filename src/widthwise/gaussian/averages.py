@@ -8,9 +8,16 @@ from jax import Array
 from widthwise.gaussian.blurred import as_blurred
 from widthwise.gaussian.closed_forms import blurred_averages, cubic_average, sine_average
 from widthwise.gaussian.mixture import mixture_averages
-from widthwise.gaussian.numerical import numerical_averages
+from widthwise.gaussian.numerical import kinked_tangents, numerical_averages
 from widthwise.gaussian.pair import Order, Pair
-from widthwise.networks.activations import LINEAR, Activation, Cubic, Named
+from widthwise.networks.activations import (
+    LINEAR,
+    Activation,
+    Cubic,
+    Named,
+    has_closed_form,
+    is_smooth,
+)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -42,6 +49,8 @@ def _price(
     Unlike the derivatives of the formulas' own steps, it stays finite at equal and at zero rows.
     """
     (pair,), (change,) = primals, tangents
+    if not (has_closed_form(phi) or is_smooth(phi)):
+        return averages(phi, orders, pair), kinked_tangents(phi, orders, pair, change)
     raised = {(i + k, j + 2 - k) for i, j in orders for k in range(3)}
     needed = tuple(sorted(raised.union(orders)))
     table = dict(zip(needed, averages(phi, needed, pair), strict=True))

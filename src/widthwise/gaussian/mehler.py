@@ -25,6 +25,30 @@ class Expansion(NamedTuple):
     advance: Callable[[Array, Any], tuple[Any, Array, Array]]
 
 
+def expansion(values: Array, nodes: Array, weights: Array) -> Expansion:
+    """Coefficients of the function with these values at the nodes; Parseval gives the tail.
+
+    The nodes, along the last axis, are either shared by all rows or each row's own.
+    """
+    energy = jnp.vecdot(values**2, weights)
+
+    def next_hermite(last_two: tuple[Array, Array], n: Array) -> tuple[tuple, Array]:
+        previous, current = last_two
+        following = (nodes * current - jnp.sqrt(n) * previous) * jax.lax.rsqrt(n + 1)
+        return (current, following), current if nodes.ndim == 1 else (current * values).sum(-1)
+
+    def advance(chunk: Array, state: tuple) -> tuple[tuple, Array, Array]:
+        last_two, remaining = state
+        degrees = (CHUNK * chunk + jnp.arange(CHUNK)).astype(nodes.dtype)
+        last_two, found = jax.lax.scan(next_hermite, last_two, degrees)
+        coefficients = jnp.tensordot(found, values, (1, -1)) if nodes.ndim == 1 else found
+        remaining -= (coefficients**2).sum(axis=0)
+        tail = jnp.sqrt(jnp.abs(remaining) / jnp.where(energy > 0, energy, 1.0))
+        return (last_two, remaining), coefficients, tail
+
+    return Expansion(((jnp.zeros_like(weights), weights), energy), advance)
+
+
 def sum_series(
     a: Expansion, b: Expansion, first: Array, ratio: Array, tolerance: float, max_terms: int
 ) -> tuple[Array, Array]:

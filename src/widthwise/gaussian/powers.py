@@ -16,11 +16,10 @@ from jax import Array
 
 from widthwise.core.arrays import Floats, blocks, in_float64, pad_to
 from widthwise.core.quadrature import normal_grid
-from widthwise.gaussian.mehler import sum_series
-from widthwise.gaussian.numerical import expansion
-from widthwise.networks.activations import Activation, LeakyReLU, derivative
+from widthwise.gaussian.mehler import expansion, sum_series
+from widthwise.networks.activations import Activation, LeakyReLU
+from widthwise.networks.derivatives import stacked
 
-_POINTS = 385
 _MAX_TERMS = 1024
 _TOLERANCE = 1e-9
 _TILE = 128
@@ -94,22 +93,21 @@ def _piecewise_linear(slope: float, std_a: Floats, cosine: Floats, std_b: Floats
     )
 
 
-def _on_grid(phi: Activation, variance: Array) -> tuple[Array, Array]:
+def _on_grid(phi: Activation, variance: Array) -> Array:
     """s and s' at each row's quadrature nodes."""
-    z = jnp.sqrt(variance)[..., None] * normal_grid(_POINTS)[0]
-    return phi(z), derivative(phi)(z)
+    return stacked(phi, jnp.sqrt(variance)[..., None] * normal_grid(_MAX_TERMS)[0], 2)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _own_tile(phi: Activation, variance: Array) -> Array:
     value, slope = _on_grid(phi, variance)
-    return jnp.stack([value**4, (value * slope) ** 2]) @ normal_grid(_POINTS)[1]
+    return jnp.stack([value**4, (value * slope) ** 2]) @ normal_grid(_MAX_TERMS)[1]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 4))
 def _pair_tile(phi: Activation, var_a: Array, cosine: Array, var_b: Array, count: int) -> Array:
     """Mehler's series of each product. Cut short, it still serves a 1/width correction."""
-    nodes, weights = map(jnp.asarray, normal_grid(_POINTS))
+    nodes, weights = map(jnp.asarray, normal_grid(_MAX_TERMS))
 
     def factors(variance: Array) -> Array:
         s, ds = _on_grid(phi, variance)

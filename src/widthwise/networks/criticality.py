@@ -13,17 +13,18 @@ import numpy as np
 from widthwise.core.arrays import in_float64
 from widthwise.core.checks import as_number
 from widthwise.core.errors import InvalidInput
-from widthwise.core.quadrature import normal_grid
+from widthwise.core.quadrature import normal_panels
 from widthwise.networks.activations import (
     Activation,
     Elementwise,
     LeakyReLU,
     as_activation,
+    kinks,
 )
 from widthwise.networks.derivatives import derivatives_at
 
 _SEARCHED_VARIANCES = np.geomspace(1e-2, 1e2, 33)
-_GRID_POINTS = 2049
+_NEAR_ORIGIN = 1e-4  # a variance at which the layer map's first nonlinear term decides
 
 
 class CriticalPoint(NamedTuple):
@@ -64,10 +65,11 @@ def default_variances(phi: Activation) -> tuple[float, float]:
 def _critical_point(phi: Activation) -> CriticalPoint | None:
     if isinstance(phi, LeakyReLU):
         return CriticalPoint(2 / (1 + phi.slope**2), 0.0, 1.0)
-    value, slope, curvature, third = map(float, derivatives_at(phi, np.zeros(1))[:, 0])
-    at_origin = CriticalPoint(slope**-2, 0.0, 0.0) if abs(value) < 1e-14 < abs(slope) else None
-    # Near the origin K -> K (1 + a K); it attracts if a = phi'''/phi' + 3/4 (phi''/phi')^2 <= 0.
-    if at_origin and third * slope + 0.75 * curvature**2 <= 0:
+    values, slopes = derivatives_at(phi, np.array([-1e-30, 1e-30]), 2)  # a corner has two slopes
+    gain = float(np.mean(slopes**2))
+    at_origin = CriticalPoint(1 / gain, 0.0, 0.0) if abs(values[0]) < 1e-14 < gain**0.5 else None
+    # The origin attracts unless a small variance grows, by more than rounding.
+    if at_origin and _averages(phi, _NEAR_ORIGIN)[0] <= gain * _NEAR_ORIGIN * (1 + 1e-12):
         return at_origin
     return _away_from_origin(phi) or at_origin
 
@@ -87,8 +89,10 @@ def _away_from_origin(phi: Activation) -> CriticalPoint | None:
 
 
 def _averages(phi: Activation, variance: float) -> list[float]:
-    """<phi^2>, <phi'^2> and <phi phi''>."""
-    nodes, weights = normal_grid(_GRID_POINTS)
-    value, slope, curvature, _ = derivatives_at(phi, np.sqrt(variance) * nodes)
+    """<phi^2>, <phi'^2> and <phi phi''>. The last is by parts, which counts a corner's delta."""
+    std = np.sqrt(variance)
+    nodes, weights = normal_panels(np.array([kink.place for kink in kinks(phi)]) / std)
+    value, slope = derivatives_at(phi, std * nodes, 2)
     with np.errstate(over="ignore", invalid="ignore"):
-        return [float(weights @ term) for term in (value**2, slope**2, value * curvature)]
+        terms = value**2, slope**2, value * slope * nodes / std - slope**2
+        return [float(weights @ term) for term in terms]

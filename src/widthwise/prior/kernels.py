@@ -10,7 +10,7 @@ from widthwise.core.arrays import Floats, bucket, in_float64
 from widthwise.core.checks import as_inputs
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
-from widthwise.networks.activations import Cubic, Custom
+from widthwise.networks.activations import Cubic, has_closed_form
 from widthwise.networks.mlp import MLP, as_mlp
 from widthwise.prior import tiles
 
@@ -119,11 +119,11 @@ def _checked(net: MLP, block: tiles.Block, name: str) -> Floats:
             f"{where} blows up inside the shaped network, by layer {layer} of {net.depth}: "
             "scale the inputs down, or bring psi closer to 0."
         )
-    if isinstance(net.phi, Custom) and layer and np.isnan(diagonals[:, layer, row]).any():
+    if not has_closed_form(net.phi) and layer and np.isnan(diagonals[:, layer, row]).any():
         raise OutOfRange(
             f"{where} reaches a preactivation variance of {variance:.3g} in layer {layer}, where "
             "this activation is too steep or not smooth enough to average to 1e-8: "
-            "scale the inputs down, or use a named activation."
+            "scale the inputs down, or use one with a closed form, such as tanh or gelu."
         )
     raise OutOfRange(
         f"{where} overflows in layer {layer + 1}: "

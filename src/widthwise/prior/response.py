@@ -13,6 +13,7 @@ import numpy as np
 from widthwise.core.arrays import Floats, blocks, in_float64
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
+from widthwise.gaussian.numerical import require_higher_averages
 from widthwise.gaussian.tables import pair_averages
 from widthwise.networks.mlp import MLP
 from widthwise.prior.kernels import layer_kernels
@@ -107,7 +108,8 @@ def diagonal_response(net: MLP, x: Floats, *, ntk: bool = True) -> Response:
 
 
 def require_plain_layers(net: MLP) -> None:
-    """Refuse residual connections: they tie neurons across layers, so layers do not add up."""
+    """Refuse most kinks, and residual connections, which tie neurons across layers."""
+    require_higher_averages(net.phi)
     if net.residual and net.depth > 1:
         raise OutOfRange(
             "The 1/width formulas need independent layers, which residual connections are not: "

@@ -19,7 +19,7 @@ from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_targets
 from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.repeats import counted_modes
-from widthwise.networks.activations import Activation, has_corner
+from widthwise.networks.activations import Activation, is_smooth
 from widthwise.networks.algorithms import (
     Algorithm,
     DirectOptimization,
@@ -90,10 +90,13 @@ def require_moving(eigenvalues: Floats) -> None:
 
 
 def require_smooth(phi: Activation) -> None:
-    """Refuse a corner: a share width^-1/2 of the neurons crosses it in training."""
-    if has_corner(phi):
+    """Refuse a corner: a share width^-1/2 of the neurons crosses it in training.
+
+    A softer kink, as ELU's, puts delta functions in derivatives that the formulas sample.
+    """
+    if not is_smooth(phi):
         raise OutOfRange(
-            "Training has no 1/width expansion for ReLU or any activation with a corner: "
+            "Training has no 1/width expansion for ReLU or any activation with a corner or kink: "
             'use a smooth activation, ww.simulate.trained or method="infinite".'
         )
 

@@ -2,13 +2,11 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from widthwise.core.arrays import Floats, in_float64
 from widthwise.core.errors import OutOfRange
-from widthwise.core.quadrature import normal_grid
-from widthwise.networks.activations import derivative
+from widthwise.gaussian.tables import pair_averages
 from widthwise.networks.criticality import CriticalPoint, critical_point
 from widthwise.networks.mlp import MLP, ShapedMLP
 from widthwise.prior.kernels import layer_kernels
@@ -73,9 +71,8 @@ class Spectrum(NamedTuple):
 @in_float64
 def criticality(net: MLP, x: Floats) -> Criticality:
     variances = layer_kernels(net, x[:_ROWS_FOR_GAIN])[net.depth - 1].variance
-    nodes, weights = normal_grid(512)  # an even number keeps the nodes off ReLU's corner
-    slopes = np.asarray(derivative(net.phi)(jnp.asarray(np.outer(np.sqrt(variances), nodes))))
-    gain = net.residual**2 + net.weight_variance * float(np.mean(slopes**2 @ weights))
+    squared_slopes = pair_averages(net.phi, [(1, 1)], variances, variances, variances)[1, 1]
+    gain = net.residual**2 + net.weight_variance * float(np.mean(squared_slopes))
     if isinstance(net, ShapedMLP):
         return Criticality(True, None, gain)
     point = critical_point(net.phi, net.residual)

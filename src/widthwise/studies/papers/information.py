@@ -16,12 +16,12 @@ from numpy.typing import ArrayLike
 from widthwise.core.arrays import Floats, bucket, in_float64, pad_to
 from widthwise.core.checks import as_count, as_number
 from widthwise.core.errors import InvalidInput, OutOfRange
-from widthwise.core.quadrature import normal_grid
-from widthwise.networks.activations import Activation, Elementwise
+from widthwise.core.quadrature import normal_panels
+from widthwise.networks.activations import Activation, Elementwise, kinks
 from widthwise.networks.criticality import critical_point
 from widthwise.networks.mlp import MLP, as_mlp
 
-_POINTS, _DEGREE = 1025, 48
+_DEGREE = 48
 _DEEP = 8192
 _NEAR_ORIGIN = 0.02
 
@@ -97,6 +97,11 @@ def _as_ratios(vertex: ArrayLike) -> Floats:
 
 
 def _ratios(net: MLP, variance: float, shares: Floats) -> Floats:
+    if any(kink.place for kink in kinks(net.phi)):  # the fixed panels end at 0 alone
+        raise OutOfRange(
+            "The vertex ratio is not computed for an activation with a kink away from 0: "
+            "use a smooth one, or measure real networks with ww.simulate."
+        )
     numbers = np.array([net.weight_variance, net.bias_variance, net.residual, variance])
     ratios = np.array(_recursion(net.phi, numbers, pad_to(shares, bucket(len(shares), 128))))
     if not np.isfinite(ratios := ratios[: len(shares)]).all():
@@ -114,7 +119,7 @@ def _recursion(phi: Activation, numbers: Array, shares: Array) -> Array:
     A residual connection passes z on, so a neuron's later layers remember its part in d.
     """
     weight, bias, residual, first = numbers
-    nodes, weights = normal_grid(_POINTS)
+    nodes, weights = normal_panels(np.zeros(0), 56)
     degrees = np.arange(1, _DEGREE + 1)
     norms = np.sqrt(np.cumprod(degrees, dtype=float))
     hermite = weights * (np.polynomial.hermite_e.hermevander(nodes, _DEGREE)[:, 1:] / norms).T

@@ -10,7 +10,7 @@ from widthwise.core.checks import as_choice, as_count, as_number
 from widthwise.core.errors import InvalidInput, OutOfRange, TooNarrow
 from widthwise.core.repeats import merge_repeats
 from widthwise.core.results import Fit
-from widthwise.networks.activations import NAMES, has_corner
+from widthwise.networks.activations import NAMES, is_smooth, usual_name
 from widthwise.networks.algorithms import GradientFlow
 from widthwise.networks.mlp import MLP, ShapedMLP, Width
 from widthwise.tables.fitting.standardising import Standardised, standardise
@@ -56,7 +56,7 @@ class Settings:
         if self.learning != "bayes" and self.method in ("resummed", "large-depth"):
             raise InvalidInput(f"The method {self.method} applies only to Bayesian learning.")
         if isinstance(self.activation, str):
-            as_choice(self.activation, "activation", (*NAMES, "shaped"))
+            as_choice(usual_name(self.activation), "activation", (*NAMES, "shaped"))
         if self.time is not None:
             GradientFlow(self.time)
             if self.learning != "training":
@@ -119,7 +119,7 @@ def _affordable(settings: Settings, data: Standardised) -> MLP:
     open_width = settings.width is None and settings.method == "auto"
     if settings.method == "infinite" or (open_width and large):
         return net.replace(width=None)
-    if not bayesian and not has_corner(net.phi):
+    if not bayesian and is_smooth(net.phi):
         training_expansion.require_room(net, rows)
     elif bayesian and not net.is_deep_linear and settings.method != "large-depth":
         bayes_expansion.require_room(net, rows)
