@@ -12,16 +12,17 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from widthwise.core.errors import InvalidInput
-from widthwise.networks.activations import Activation
-from widthwise.networks.mlp import MLP, as_mlp
+from widthwise.networks.mlp import MLP
+from widthwise.networks.network import Network, as_network
 from widthwise.prior import recursion
-from widthwise.prior.recursion import Layers, State
+from widthwise.prior.offsets import State
+from widthwise.prior.steps import Steps, mlp_steps, steps_of
 
 __all__ = ["kernels", "log_evidence"]
 
 
 def kernels(
-    net: MLP,
+    net: Network,
     x: ArrayLike,
     x2: ArrayLike | None = None,
     *,
@@ -37,7 +38,7 @@ def kernels(
 
 
 def log_evidence(
-    net: MLP,
+    net: Network,
     x: ArrayLike,
     y: ArrayLike,
     *,
@@ -57,7 +58,7 @@ def log_evidence(
 
 
 def _kernels(
-    net: MLP,
+    net: Network,
     x: ArrayLike,
     x2: ArrayLike | None,
     weight_variance: ArrayLike | None,
@@ -65,38 +66,39 @@ def _kernels(
     output_scale: ArrayLike | None,
     with_ntk: bool,
 ) -> State:
-    layers = Layers.of(as_mlp(net))
-    for kind, variance in ("weight", weight_variance), ("bias", bias_variance):
-        if variance is not None:
-            layers = layers._replace(**{f"{kind}_variance": variance})
-            if net.left_open(f"{kind}_rate"):
-                layers = layers._replace(**{f"{kind}_rate": variance})
-    x, x2 = jnp.asarray(x, float), None if x2 is None else jnp.asarray(x2, float)
+    net, x = as_network(net), jnp.asarray(x, float)
+    x2 = None if x2 is None else jnp.asarray(x2, float)
     shapes = x.shape, (x if x2 is None else x2).shape
-    if x.ndim != 2 or shapes[0][1:] != shapes[1][1:]:
-        raise InvalidInput(f"Inputs must be (rows, features) with equal features, not {shapes}.")
-    scale = net.output_scale if output_scale is None else output_scale
-    return _whole_block(net.phi, net.depth, with_ntk, layers, x, x2, scale)
+    if x.ndim not in (2, 3, 4) or shapes[0][1:] != shapes[1][1:]:
+        raise InvalidInput(
+            f"Rows must be vectors, sequences or images with equal features, not {shapes}."
+        )
+    given = {"weight_variance": weight_variance, "bias_variance": bias_variance}
+    variances = {name: jnp.asarray(each, float) for name, each in given.items() if each is not None}
+    if isinstance(net, MLP) and x.ndim == 2:
+        steps = mlp_steps(net, x.shape[1], any_depth=False, **variances)
+    else:
+        steps = steps_of(net, x.shape[1:], **variances)
+    with jax.default_matmul_precision("highest"):  # float32 would be TF32 on a GPU
+        scale = net.output_scale if output_scale is None else output_scale
+        return _whole_block(steps, x, x2, scale, with_ntk)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _whole_block(
-    phi: Activation,
-    depth: int,
-    with_ntk: bool,
-    layers: Layers,
-    x: Array,
-    x2: Array | None,
-    scale: Array,
-) -> State:
-    layers = layers._replace(depth=depth)  # reverse mode needs loops of known length
+@functools.partial(jax.jit, static_argnums=4)
+def _whole_block(steps: Steps, x: Array, x2: Array | None, scale: Array, with_ntk: bool) -> State:
+    def described(rows: Array) -> tuple[Array, recursion.Profile]:
+        rows = recursion.rows_last(rows)
+        return rows, recursion.profile(steps, recursion.overlaps_of(rows, rows))
 
-    def diagonals(rows: Array) -> State:
-        return recursion.diagonals(phi, layers, jnp.mean(rows**2, axis=1), depth + 1)
+    x_a, a = described(x)
+    x_b, b = (x_a, a) if x2 is None else described(x2)
+    x_a, notes = recursion.column((x_a, a.notes))
+    equal = (x_a == x_b).all(axis=range(x.ndim - 1))
+    overlaps = recursion.overlaps_of(x_a, x_b)
 
-    a = diagonals(x)
-    x2, b = (x, a) if x2 is None else (x2, diagonals(x2))
-    equal = (x[:, None] == x2[None]).all(axis=2)
-    state = recursion.first_layer(layers, recursion.overlaps(x, x2, equal), with_ntk)
-    state = recursion.propagate(phi, layers, state, a, b, 0, depth)
-    return recursion.finish(state, equal, a, b, depth, scale**2)
+    def distinct(offset: Array | None) -> Array:
+        """Equal rows are the slowest to sum, and `finish` has them."""
+        return jnp.where(equal, 0.0, overlaps(offset))
+
+    state = recursion.between(steps, distinct, notes, b.notes, with_ntk)
+    return recursion.finish(state, equal, a.diagonal, b.diagonal, scale**2)

@@ -1,22 +1,27 @@
 """Infinite-width kernels: the NNGP and the NTK."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+import functools
+import math
+from concurrent.futures import Executor
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widthwise.core.arrays import Floats, bucket, in_float64
-from widthwise.core.checks import as_inputs
-from widthwise.core.errors import OutOfRange
-from widthwise.core.limits import require_memory
-from widthwise.networks.activations import Cubic, has_closed_form
-from widthwise.networks.mlp import MLP, as_mlp
-from widthwise.prior import tiles
+from widthwise.core.arrays import Floats
+from widthwise.core.checks import as_rows
+from widthwise.core.executors import as_executor
+from widthwise.core.limits import require_host_memory, require_memory
+from widthwise.core.repeats import row_groups
+from widthwise.networks.mlp import MLP, as_mlp, mlp_of
+from widthwise.networks.network import Network, as_network
+from widthwise.prior import assembly, tiles
+from widthwise.prior.assembly import Block, Job
+from widthwise.prior.steps import Steps, mlp_steps, steps_of, stored_entries
+from widthwise.prior.trouble import refuse_trouble
 
-_LARGEST = 1e300
-# Past this much more variance than a linear network would have, the cubic term has taken over.
-_BLOW_UP = 1e4
+# Both kernels, as they are stored, as they are multiplied, and as they were before.
+_STORED_COPIES = 8
 
 
 class Kernels(NamedTuple):
@@ -35,97 +40,126 @@ class LayerKernels(NamedTuple):
     variance2: Floats
 
 
-def kernels(net: MLP, x: ArrayLike, x2: ArrayLike | None = None) -> Kernels:
+def kernels(
+    net: Network, x: ArrayLike, x2: ArrayLike | None = None, *, executor: Executor | None = None
+) -> Kernels:
     """The infinite-width kernels between the rows of `x` and those of `x2` (by default, `x`).
+
+    Args:
+        x, x2: (rows, features), (rows, length, channels) or (rows, height, width, channels).
+        executor: A Dask client or any `concurrent.futures.Executor`; by default, all cores here.
 
     Raises:
         OutOfRange: An input overflows or blows up inside the network, a user's own activation
             cannot be averaged to 1e-8, or the kernels do not fit in memory.
     """
-    return Kernels(*_output_kernels(net, x, x2, count=2))
+    return Kernels(*_output_kernels(net, x, x2, 2, as_executor(executor)))
 
 
-def nngp(net: MLP, x: ArrayLike, x2: ArrayLike | None = None) -> Floats:
+def nngp(net: Network, x: ArrayLike, x2: ArrayLike | None = None) -> Floats:
     """The NNGP kernel alone, in half the memory."""
-    return _output_kernels(net, x, x2, count=1)[0]
+    return _output_kernels(net, x, x2, 1, None)[0]
 
 
-@in_float64
-def kernel_diagonals(net: MLP, x: ArrayLike) -> Kernels:
+def kernel_diagonals(net: Network, x: ArrayLike) -> Kernels:
     """Each row's kernels with itself."""
-    net, x = as_mlp(net), as_inputs(x)
-    blocks = tiles.split(net, x, tiles.tile_side(len(x)))
-    parts = [_checked(net, block, "x")[:, -1].copy() for block in blocks]
-    return Kernels(*np.concatenate(parts, axis=1) * net.output_scale**2)
+    x = as_rows(x)
+    net, steps = _planned(as_network(net), x.shape[1:])
+    found = _checked(net, _job(net, steps, len(x), 2), x, "x", None, keep=False, layers=[-1])
+    return Kernels(*found[1][0] * net.output_scale**2)
 
 
 def layer_kernels(net: MLP, x: ArrayLike, x2: ArrayLike | None = None) -> list[LayerKernels]:
     """The kernels of each hidden layer and then of the output, before `output_scale`."""
-    net = as_mlp(net)
-    stack, variances, variances2 = _evaluate(net, x, x2, range(net.depth + 1), 2, 1.0)
+    x, x2 = _as_sides(x, x2)
+    mlp = as_network(net) if isinstance(net, MLP) else as_mlp(net, x.shape[-1])
+    net, steps = _planned(mlp, x.shape[1:])  # type: ignore[assignment]
+    job = _job(net, steps, _longest(x, x2), 2)._replace(kernels=tiles.layer_blocks)
+    stack, own, own2 = _evaluate(net, job, x, x2, 2 * (net.depth + 1), None, slice(None))
+    stack = stack.reshape(-1, 2, *stack.shape[1:])
+    groups = row_groups(x if x2 is None else np.concatenate([x, x2]))
+    rows, columns = np.nonzero(groups[: len(x), None] == groups[-stack.shape[-1] :])
+    stack[..., rows, columns] = own[..., rows]
     return [
-        LayerKernels(both[0], both[1], variance, variance2)
-        for both, variance, variance2 in zip(stack, variances, variances2, strict=True)
+        LayerKernels(*both, diagonal[0], diagonal2[0])  # type: ignore[call-arg]
+        for both, diagonal, diagonal2 in zip(stack, own, own2, strict=True)
     ]
 
 
-def _output_kernels(net: MLP, x: ArrayLike, x2: ArrayLike | None, count: int) -> Floats:
-    net = as_mlp(net)
-    return _evaluate(net, x, x2, [net.depth], count, net.output_scale**2)[0][0]
+def _output_kernels(
+    net: Network, x: ArrayLike, x2: ArrayLike | None, count: int, executor: Executor | None
+) -> Floats:
+    net, (x, x2) = as_network(net), _as_sides(x, x2)
+    net, steps = _planned(net, x.shape[1:])
+    return _evaluate(net, _job(net, steps, _longest(x, x2), count), x, x2, count, executor, [])[0]
 
 
-@in_float64
+def _as_sides(x: ArrayLike, x2: ArrayLike | None) -> tuple[Floats, Floats | None]:
+    x = as_rows(x)
+    return x, None if x2 is None else as_rows(x2, "x2", x.shape[1:])
+
+
+def _longest(x: Floats, x2: Floats | None) -> int:
+    return len(x) if x2 is None else max(len(x), len(x2))
+
+
+@functools.lru_cache(maxsize=32)
+def _planned(net: Network, shape: tuple[int, ...]) -> tuple[Network, Steps]:
+    """`net`, as an `MLP` if it is one, and its steps."""
+    mlp = net if isinstance(net, MLP) and len(shape) == 1 else mlp_of(net, shape)
+    if mlp is None:
+        return net, steps_of(net, shape)
+    return mlp, mlp_steps(mlp, shape[0], any_depth=True)
+
+
+def _job(net: Network, steps: Steps, rows: int, count: int) -> Job:
+    side, strip = tiles.tiling(steps, rows)
+    floats = _STORED_COPIES * stored_entries(steps) * side * strip
+    if steps[0].grid:
+        positions = math.prod(steps[0].grid)
+
+        def needed(fewer: int) -> float:
+            return floats * (fewer / positions) ** 2
+
+        require_memory("This network's kernel of two rows", positions, needed, "positions")
+    options: dict[str, Any] = {"strip": strip, "with_ntk": count == 2, "scale": net.output_scale**2}
+    return Job(steps, side, floats, functools.partial(tiles.output_block, **options))
+
+
 def _evaluate(
-    net: MLP, x: ArrayLike, x2: ArrayLike | None, stops: Iterable[int], count: int, scale: float
+    net: Network,
+    job: Job,
+    x: Floats,
+    x2: Floats | None,
+    count: int,
+    executor: Executor | None,
+    layers: Any,
 ) -> tuple[Floats, Floats, Floats]:
-    """`count` kernels after each number of layers in `stops`, and both sides' variances there."""
-    stops = list(stops)
-    x = as_inputs(x)
-    x2 = None if x2 is None else as_inputs(x2, "x2", x.shape[1])
-    side = tiles.tile_side(len(x) if x2 is None else max(len(x), len(x2)))
+    """The job's `count` kernels, and both sides' diagonals at some `layers`."""
 
     def floats(rows: int) -> float:
         columns = rows if x2 is None else len(x2)
-        per_row = x.shape[1] + 2 * bucket(net.depth + 1)
-        return count * len(stops) * rows * columns + (rows + columns) * per_row
+        return count * rows * columns + (rows + columns) * x[0].size + assembly.KEPT_FLOATS
 
-    def prepare(inputs: Floats, name: str) -> tuple[list[tiles.Block], Floats]:
-        blocks = tiles.split(net, inputs, side)
-        return blocks, np.hstack([_checked(net, block, name)[0, stops] for block in blocks])
-
-    require_memory("The kernel", len(x), floats)
-    rows, variances = prepare(x, "x")
-    columns, variances2 = (rows, variances) if x2 is None else prepare(x2, "x2")
-    stack = np.empty((len(stops), count, variances.shape[1], variances2.shape[1]))
-    tiles.fill(net, rows, columns, stops, stack, scale)
-    return stack, variances, variances2
-
-
-def _checked(net: MLP, block: tiles.Block, name: str) -> Floats:
-    """A block's diagonals as (2, depth + 1, rows). They bound every entry, so they find trouble."""
-    rows = block.rows
-    diagonals = np.array(block.side.diagonals)[:, : net.depth + 1, : rows.stop - rows.start]
-    bad = ~(diagonals < _LARGEST / max(net.output_scale, 1.0) ** 2).all(axis=0)
-    if isinstance(net.phi, Cubic):
-        linear_growth = net.weight_variance ** np.arange(net.depth + 1.0)[:, None]
-        bad |= diagonals[0] / _BLOW_UP > diagonals[0, 0] * linear_growth
-    if not bad.any():
-        return diagonals
-    layer, row = np.argwhere(bad)[0]
-    where = f"Row {rows.start + row} of {name}"
-    variance = diagonals[0, max(layer - 1, 0), row]
-    if isinstance(net.phi, Cubic):
-        raise OutOfRange(
-            f"{where} blows up inside the shaped network, by layer {layer} of {net.depth}: "
-            "scale the inputs down, or bring psi closer to 0."
-        )
-    if not has_closed_form(net.phi) and layer and np.isnan(diagonals[:, layer, row]).any():
-        raise OutOfRange(
-            f"{where} reaches a preactivation variance of {variance:.3g} in layer {layer}, where "
-            "this activation is too steep or not smooth enough to average to 1e-8: "
-            "scale the inputs down, or use one with a closed form, such as tanh or gelu."
-        )
-    raise OutOfRange(
-        f"{where} overflows in layer {layer + 1}: "
-        "use smaller inputs, a smaller weight_variance or fewer layers."
+    require_host_memory("The kernel", len(x), floats)
+    rows, own = _checked(net, job, x, "x", executor, True, layers)
+    columns, own2 = (
+        (rows, own) if x2 is None else _checked(net, job, x2, "x2", executor, True, layers)
     )
+    stack = np.empty((count, own.shape[-1], own2.shape[-1]))
+    assembly.fill(job, rows, columns, stack, executor)
+    return stack, own, own2
+
+
+def _checked(
+    net: Network, job: Job, x: Floats, name: str, executor: Executor | None, keep: bool, layers: Any
+) -> tuple[list[Block], Floats]:
+    """The blocks of `x`, if no row is trouble, and their diagonals as (`layers`, 2, rows)."""
+    found, diagonals = [], []
+    for block, peaks in assembly.describe(job, x, executor, keep):
+        if isinstance(net, MLP):  # its loop has spare turns
+            peaks = np.concatenate([peaks[: net.depth], peaks[-1:]])
+        refuse_trouble(net, x.shape[1:], peaks, block.rows.start, name)
+        found.append(block)
+        diagonals.append(peaks[layers])
+    return found, np.concatenate(diagonals, axis=-1)

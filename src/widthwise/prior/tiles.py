@@ -1,132 +1,168 @@
-"""The recursion on square tiles, which stay in cache through all layers and share one program."""
+"""The recursion on blocks of rows, compiled once for a network's layout and any number of rows."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from widthwise.core.arrays import Floats, blocks, bucket, in_float64, pad_to
-from widthwise.core.executors import run_tasks
-from widthwise.networks.activations import Activation
-from widthwise.networks.mlp import MLP
+from widthwise.core.arrays import Floats, default_device, pad_to
 from widthwise.prior import recursion
-from widthwise.prior.recursion import Layers, State
+from widthwise.prior.offsets import Images, State
+from widthwise.prior.steps import Repeat, Step, Steps, stored_entries
 
-_Job = TypeVar("_Job")
-_Result = TypeVar("_Result")
+# Entries of an image, for it to stay in cache; and of a stored kernel, which is then 130 MB.
+_IMAGE_ENTRIES, _STORED_ENTRIES = 2**14, 2**24
+
+
+class Tiling(NamedTuple):
+    """A block has `side` rows. `strip` of them meet a whole block at a time."""
+
+    side: int
+    strip: int
 
 
 class Side(NamedTuple):
-    """What a tile needs to know of its rows. Equal rows, and no others, share a fingerprint."""
+    """What pairs need to know of a block's rows. Equal rows, and no others, share `marks`."""
 
-    fingerprint: Array
-    diagonals: State
-
-
-class Block(NamedTuple):
-    """A run of rows, padded with zeros to the tile's side."""
-
-    rows: slice
     x: Array
-    side: Side
+    marks: Array
+    notes: Any
+    diagonal: State
 
 
-def tile_side(rows: int) -> int:
-    """One side for a handful of rows and one for the rest: each costs a compilation."""
-    if rows <= 48:
-        return 48
-    # A CPU wants a tile in cache, and transposes a power of two slowly.
-    return 336 if jax.default_backend() == "cpu" else 1024
+def tiling(steps: Steps, rows: int) -> Tiling:
+    """The sizes for so many rows. There are few, since each costs a compilation."""
+    on_cpu = default_device().platform == "cpu"
+    if not (grid := steps[0].grid):
+        # A CPU wants a tile in cache, and transposes a power of two slowly.
+        side = 48 if rows <= 48 else 336 if on_cpu else 1024
+        return Tiling(side, side)
+    pairs = _power_of_two(_STORED_ENTRIES / stored_entries(steps))
+    side = min(32, pairs)
+    image = _IMAGE_ENTRIES if on_cpu else _STORED_ENTRIES
+    return Tiling(side, min(side, pairs // side, _power_of_two(image / side / math.prod(grid))))
 
 
-def split(net: MLP, x: Floats, size: int) -> list[Block]:
-    """The blocks of `size` rows of `x`, with their diagonals."""
-    features = x.shape[1]
-    probe = np.random.default_rng(0).standard_normal(features)
+def describe(steps: Steps, x: Floats, side: int) -> tuple[Side, Array]:
+    """A block of rows, padded with zeros to `side`, and their `Profile.peaks`."""
+    x = x if len(x) == side else pad_to(x, side)
+    flat = x.reshape(side, -1)
+    # Unlike BLAS, einsum sums every row in the same order, so equal rows get equal numbers.
+    marks = np.stack(
+        [np.einsum("ij,ij->i", flat, flat), np.einsum("ij,j->i", flat, _probe(flat[0].size))]
+    )
+    if x.ndim == 2:
+        found = _vector_profile(steps, marks[:1] / x.shape[1])
+    else:
+        x = recursion.rows_last(x)
+        found = _profile(steps, x)
+    return Side(jax.device_put(x), jax.device_put(marks), found.notes, found.diagonal), found.peaks
 
-    def prepare(rows: slice) -> Block:
-        part = x[rows] if rows.stop - rows.start == size else pad_to(x[rows], size)
-        # Unlike BLAS, einsum sums every row in the same order, so equal rows get equal numbers.
-        overlap = np.einsum("ij,ij->i", part, part) / features
-        fingerprint = np.einsum("ij,j->i", part, probe)
-        side = _side(net.phi, Layers.of(net), overlap, fingerprint, bucket(net.depth + 1))
-        return Block(rows, jax.device_put(part), side)
 
-    return _on_all_cores(prepare, blocks(len(x), size))
+def output_block(
+    steps: Steps, a: Side, b: Side, rows: int, *, strip: int, with_ntk: bool, scale: float
+) -> list[Array]:
+    """`scale` times the output's kernels between two blocks; only a's first `rows` count."""
+    if steps[0].grid:
+        state = _by_strips(steps, a, b, rows, scale, strip, with_ntk)
+    else:
+        overlaps = _overlaps(a.x, b.x, a.marks, b.marks)
+        state = _from_overlaps(steps, overlaps, _without_x(a), _without_x(b), scale, with_ntk)
+    return jax.tree.leaves(state)
 
 
-def fill(
-    net: MLP,
-    row_blocks: list[Block],
-    column_blocks: list[Block],
-    stops: list[int],
-    out: Floats,
-    scale: float,
-) -> None:
-    """Write `scale` times the kernels after each number of layers in `stops` into `out`.
-
-    `out` is (stops, 1 or 2 kernels, rows, columns). If the two lists of blocks are the same
-    object, one triangle is computed and mirrored.
-    """
-    layers, symmetric = Layers.of(net), row_blocks is column_blocks
-
-    def fill_tile(tile: tuple[Block, Block]) -> None:
-        a, b = tile
-        state = _first_layer(layers, a.x, b.x, a.side, b.side, with_ntk=out.shape[1] == 2)
-        for start, stop, kernels in zip([0, *stops], stops, out, strict=False):
-            state, finished = _advance(net.phi, layers, state, a.side, b.side, start, stop, scale)
-            for kernel, values in zip(kernels, finished, strict=False):
-                target = kernel[a.rows, b.rows]
-                values = np.asarray(values)[: target.shape[0], : target.shape[1]]
-                if symmetric and a is b:
-                    values = np.maximum(values, values.T)  # they differ in rounding
-                elif symmetric:
-                    kernel[b.rows, a.rows] = values.T
-                target[...] = values
-
-    tiles = [
-        (a, b)
-        for index, a in enumerate(row_blocks)
-        for b in column_blocks[index if symmetric else 0 :]
+def layer_blocks(steps: Steps, a: Side, b: Side, rows: int) -> list[Array]:
+    """Both kernels at each layer of an MLP in turn, before equal rows are given their diagonal."""
+    overlaps = _overlaps(a.x, b.x, a.marks, b.marks)
+    first, (_, depth) = steps[0], steps[1].layer.span
+    states = [
+        _advance((first,), State(overlaps, jax.device_put(np.zeros(overlaps.shape))), [()], [()])
     ]
-    _on_all_cores(fill_tile, tiles)
+    for layer in range(int(depth)):
+        turn = Step(Repeat(steps[1].layer.layers, (layer, layer + 1)))
+        states.append(_advance((turn,), states[-1], a.notes[1:], b.notes[1:]))
+    return jax.tree.leaves(states)
 
 
-def _on_all_cores(work: Callable[[_Job], _Result], jobs: Sequence[_Job]) -> list[_Result]:
-    work = in_float64(work)
-    return [work(jobs[0])] if len(jobs) == 1 else list(run_tasks(work, jobs, None, "Kernel"))
+def equal_rows(marks_a: Any, marks_b: Any) -> Any:
+    """Which pairs of rows are the same."""
+    return (marks_a[0, :, None] == marks_b[0]) & (marks_a[1, :, None] == marks_b[1])
 
 
-@functools.partial(jax.jit, static_argnums=(0, 4))
-def _side(phi: Activation, layers: Layers, overlap: Array, fingerprint: Array, slots: int) -> Side:
-    return Side(fingerprint, recursion.diagonals(phi, layers, overlap, slots))
+def _power_of_two(limit: float) -> int:
+    return 1 << max(int(limit).bit_length() - 1, 0)
 
 
-def _equal(a: Side, b: Side) -> Array:
-    same_length = a.diagonals.nngp[0, :, None] == b.diagonals.nngp[0]
-    return same_length & (a.fingerprint[:, None] == b.fingerprint)
+@functools.lru_cache(maxsize=8)
+def _probe(size: int) -> Floats:
+    return np.random.default_rng(0).standard_normal(size)
 
 
-# A program of its own, so that a new number of features compiles only this much.
-@functools.partial(jax.jit, static_argnames="with_ntk")
-def _first_layer(layers: Layers, x_a: Array, x_b: Array, a: Side, b: Side, with_ntk: bool) -> State:
-    return recursion.first_layer(layers, recursion.overlaps(x_a, x_b, _equal(a, b)), with_ntk)
+def _without_x(side: Side) -> Side:
+    return side._replace(x=None)  # type: ignore[arg-type]
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
-def _advance(
-    phi: Activation,
-    layers: Layers,
-    state: State,
-    a: Side,
-    b: Side,
-    start: int,
-    stop: int,
-    scale: float,
-) -> tuple[State, State]:
-    """The state to go on from, and the finished kernels at `stop`."""
-    state = recursion.propagate(phi, layers, state, a.diagonals, b.diagonals, start, stop)
-    return state, recursion.finish(state, _equal(a, b), a.diagonals, b.diagonals, stop, scale)
+def _compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    # Processors that have wide vectors do not use them unless asked; all others ignore this.
+    wide = {"xla_cpu_prefer_vector_width": 512}
+    return functools.partial(jax.jit, compiler_options=wide, **options)
+
+
+@jax.jit
+def _profile(steps: Steps, x: Array) -> recursion.Profile:
+    return recursion.profile(steps, recursion.overlaps_of(x, x))
+
+
+@_compiled(static_argnums=(5, 6))
+def _by_strips(
+    steps: Steps, a: Side, b: Side, rows: int, scale: float, strip: int, with_ntk: bool
+) -> State:
+    def add_strip(index: Array, block: State) -> State:
+        def part(values: Array) -> Array:
+            return jax.lax.dynamic_slice_in_dim(values, index * strip, strip, axis=-1)
+
+        x, notes = recursion.column(jax.tree.map(part, (a.x, a.notes)))
+        state = recursion.between(steps, recursion.overlaps_of(x, b.x), notes, b.notes, with_ntk)
+        put = functools.partial(
+            jax.lax.dynamic_update_slice_in_dim, start_index=index * strip, axis=0
+        )
+        return jax.tree.map(put, block, state)
+
+    blank = jnp.zeros((a.x.shape[-1], b.x.shape[-1]))
+    start = State(blank, blank if with_ntk else None)
+    state = jax.lax.fori_loop(0, -(-rows // strip), add_strip, start)
+    return recursion.finish(state, equal_rows(a.marks, b.marks), a.diagonal, b.diagonal, scale)
+
+
+# Vectors meet in programs of their own, so that a new number of features compiles only one product.
+
+
+@jax.jit
+def _vector_profile(steps: Steps, overlaps: Array) -> recursion.Profile:
+    return recursion.profile(steps, lambda _: overlaps)
+
+
+@_compiled()
+def _overlaps(x_a: Array, x_b: Array, marks_a: Array, marks_b: Array) -> Array:
+    """x.x' / n0, but 0 for equal rows: they are the slowest to sum, and `finish` has them."""
+    return jnp.where(equal_rows(marks_a, marks_b), 0.0, x_a @ x_b.T / x_a.shape[1])
+
+
+@_compiled(static_argnums=5, donate_argnums=1)
+def _from_overlaps(
+    steps: Steps, overlaps: Array, a: Side, b: Side, scale: float, with_ntk: bool
+) -> State:
+    notes = recursion.column(a.notes)
+    state = recursion.between(steps, lambda _: overlaps, notes, b.notes, with_ntk)
+    return recursion.finish(state, equal_rows(a.marks, b.marks), a.diagonal, b.diagonal, scale)
+
+
+@_compiled()
+def _advance(steps: Steps, state: State, notes_a: Any, notes_b: Any) -> State:
+    images = Images(lambda _: state, state)
+    return recursion.propagate(steps, images, recursion.column(notes_a), notes_b)
