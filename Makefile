@@ -5,7 +5,7 @@ BIN := .venv/bin
 # Two test workers with one BLAS thread each: more threads than cores only spin.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test seeds validate bench
+.PHONY: demo test seeds compat validate bench
 
 demo: .venv/.installed
 	$(BIN)/widthwise demo
@@ -20,6 +20,9 @@ seeds: .venv/.installed-dev
 	for seed in $(SEEDS); do $(PYTEST) -m statistical --seed $$seed || failed="$$failed $$seed"; done; \
 	test -z "$$failed" || { echo "Failed under SEED:$$failed"; exit 1; }
 
+compat: .venv-uv/.installed
+	PATH="$(CURDIR)/.venv-uv/bin:$$PATH" bash .ci/compat
+
 validate: .venv/.installed-dev
 	$(BIN)/python -m validation $(ONLY)
 
@@ -33,6 +36,11 @@ bench: .venv/.installed-dev .venv-peer/.installed
 
 .venv/.installed-dev: .venv/.installed
 	$(BIN)/pip install --quiet --editable ".[dask,dev]"
+	touch $@
+
+.venv-uv/.installed:
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip install --quiet "uv>=0.14"
 	touch $@
 
 # neural-tangents is archived and imports only beside an older JAX.

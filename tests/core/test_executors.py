@@ -99,7 +99,10 @@ for pool in None, ThreadPoolExecutor(2):
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_ctrl_c_stops_the_workers_too():
+def test_ctrl_c_stops_the_workers_too(request):
+    # A shell's background jobs ignore the signal, and the test would never end.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     endless = functools.partial(simulate.trained, NET, X, Y, networks=8)
     endless(algorithm=ww.GradientDescent(1e-9, 2))  # compiled, so that training is what is stopped
     threads = threading.active_count()
