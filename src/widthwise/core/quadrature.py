@@ -36,15 +36,16 @@ def normal_panels(cuts: Any, panels: int = 96, reach: float = _REACH) -> tuple[A
     even = xp.asarray(np.linspace(-reach, reach, panels + 1), cuts.dtype)
     even = xp.broadcast_to(even, (*cuts.shape[:-1], panels + 1))
     edges = xp.sort(xp.concatenate([even, xp.clip(cuts, -reach, reach)], axis=-1))
-    rule = normal_panel(edges[..., :-1, None], edges[..., 1:, None])
-    nodes, weights = (part.reshape(*cuts.shape[:-1], -1) for part in rule)
+    rule = normal_panel(edges[..., :-1], edges[..., 1:])
+    nodes, weights = (xp.moveaxis(part, 0, -1).reshape(*cuts.shape[:-1], -1) for part in rule)
     return nodes, weights
 
 
 def normal_panel(start: Any, stop: Any) -> tuple[Any, Any]:
-    """The nodes and weights for a standard normal variable between two columns of bounds."""
+    """Nodes and weights for a standard normal variable between bounds, along a new first axis."""
     xp = start.__array_namespace__()
-    shares, weights = (xp.asarray(part, start.dtype) for part in legendre_rule(_PANEL_POINTS, 0, 1))
+    rule = np.reshape(legendre_rule(_PANEL_POINTS, 0, 1), (2, -1) + (1,) * start.ndim)
+    shares, weights = xp.asarray(rule, start.dtype)
     nodes = start + (stop - start) * shares
     return nodes, (stop - start) * weights * xp.exp(-(nodes**2) / 2) / math.sqrt(2 * math.pi)
 

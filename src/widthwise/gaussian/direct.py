@@ -40,7 +40,7 @@ def direct_averages(
     def fill(step: Array, totals: Array) -> Array:
         ranks = jnp.minimum(step * batch + jnp.arange(1, batch + 1), passed[-1])
         entries = jnp.searchsorted(passed, ranks)
-        found = _averages(phi, orders, Pair(*(part[entries, None] for part in flat)))
+        found = _averages(phi, orders, Pair(*(part[entries] for part in flat)))
         return totals.at[:, entries].set(found)
 
     steps = -(-passed[-1] // batch)
@@ -85,44 +85,41 @@ def _farthest_simple(phi: Activation, side: int, start: float, limit: float) -> 
 
 
 def _averages(phi: Activation, orders: tuple[Order, ...], pair: Pair) -> Array:
-    """(orders, entries), for a pair of three columns."""
+    """(orders, entries), for a pair of three vectors. Entries stay last, where they vectorise."""
     correlation = pair.correlation()
     squared_sine = snap_to_floor(1 - jnp.abs(correlation), 0.0) / 2
     sine, cosine = jnp.sqrt(squared_sine), jnp.sqrt(1 - squared_sine)
-    side = jnp.where(correlation < 0, -1, 1)
-    std_a, std_b = jnp.sqrt(pair.var_a), side * jnp.sqrt(pair.var_b)
-    cuts_a = in_deviations(breaks(phi), std_a[:, 0])
-    cuts_b = side * in_deviations(breaks(phi), jnp.abs(std_b[:, 0]))
+    side = jnp.where(correlation < 0, -1, 1)  # mirroring z_b keeps the angle acute
+    std_a, std_b = jnp.sqrt(pair.var_a), jnp.sqrt(pair.var_b)
+    cuts_a, cuts_b = (in_deviations(breaks(phi), std).T for std in (std_a, std_b))
+    std_b, cuts_b = side * std_b, side * cuts_b
 
-    def over_w(v: Array) -> Array:
-        shift = (sine * v)[..., None]
+    def over_w(v: Array) -> list[Array]:
+        def products(w: Array) -> list[Array]:
+            z_a, z_b = std_a * (cosine * w + sine * v), std_b * (cosine * w - sine * v)
+            return [derivative(phi, i)(z_a) * derivative(phi, j)(z_b) for i, j in orders]
 
-        def products(w: Array) -> Array:
-            z_a = std_a[..., None] * (cosine[..., None] * w + shift)
-            z_b = std_b[..., None] * (cosine[..., None] * w - shift)
-            return jnp.stack([derivative(phi, i)(z_a) * derivative(phi, j)(z_b) for i, j in orders])
-
-        cuts = jnp.concatenate([cuts_a[:, None] - shift, cuts_b[:, None] + shift], axis=-1)
-        return _mean(products, cuts / cosine[..., None], len(orders))
+        cuts = jnp.concatenate([cuts_a[:, None] - sine * v, cuts_b[:, None] + sine * v])
+        return _means(products, cuts / cosine, len(orders))
 
     sharp = np.isin(breaks(phi), [0.0, *(kink.place for kink in kinks(phi))])
-    gaps = (cuts_a[:, :, None] - cuts_b[:, None])[:, sharp[:, None] | sharp]
-    return _mean(over_w, gaps / jnp.maximum(2 * sine, 1e-15), len(orders))
+    gaps = (cuts_a[:, None] - cuts_b[None])[sharp[:, None] | sharp]
+    return jnp.stack(_means(over_w, gaps / jnp.maximum(2 * sine, 1e-15), len(orders)))
 
 
-def _mean(function: Callable[[Array], Array], cuts: Array, count: int) -> Array:
-    """The normal means of `count` functions, for each row of `cuts`, one panel at a time.
+def _means(functions: Callable[[Array], list[Array]], cuts: Array, count: int) -> list[Array]:
+    """The normal means of `count` functions, split at the `cuts` along the first axis.
 
-    Most cuts are out of reach, and then cost nothing.
+    It goes one panel at a time, so the cuts that are out of reach, as most are, cost nothing.
     """
 
-    def add_panel(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        start, total = carry
-        middle = jnp.where(start < 0, 0.0, PANEL_REACH)
-        stop = jnp.where((cuts > start) & (cuts < middle), cuts, middle).min(-1, keepdims=True)
+    def add_panel(carry: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+        start, totals = carry
+        limit = jnp.where(start < 0, 0.0, PANEL_REACH)
+        stop = jnp.where((cuts > start) & (cuts < limit), cuts, limit).min(axis=0)
         nodes, weights = normal_panel(start, stop)
-        return stop, total + jnp.sum(weights * function(nodes), axis=-1)
+        parts = zip(totals, functions(nodes), strict=True)
+        return stop, [total + jnp.sum(weights * values, axis=0) for total, values in parts]
 
-    start = jnp.full_like(cuts[..., :1], -PANEL_REACH)
-    carry = start, jnp.zeros((count, *cuts.shape[:-1]), cuts.dtype)
+    carry = jnp.full_like(cuts[0], -PANEL_REACH), [jnp.zeros_like(cuts[0])] * count
     return jax.lax.while_loop(lambda carry: (carry[0] < PANEL_REACH).any(), add_panel, carry)[1]
