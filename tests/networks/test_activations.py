@@ -18,30 +18,29 @@ Y = np.array([0.2, 0.3, -1.0])
 
 
 @dataclasses.dataclass
-class Wave:
+class Elu:
     """Changeable, and so unhashable."""
 
-    frequency: float
+    alpha: float
 
     def __call__(self, z):
-        return jnp.sin(self.frequency * z)
+        return jnp.where(z > 0, z, self.alpha * jnp.expm1(jnp.minimum(z, 0)))
 
 
 def test_an_activation_that_changes_is_never_mixed_with_its_past():
-    wave = Wave(0.5)
-    net = ww.MLP(1, None, wave, weight_variance=1, bias_variance=0)
-    fit, old = ww.posterior(net, X, Y, noise=0.1), as_activation(wave)
+    elu = Elu(0.5)
+    net = ww.MLP(2, None, elu, weight_variance=1.5, bias_variance=0.1)
+    fit, old = ww.posterior(net, X, Y, noise=0.1), as_activation(elu)
     before = fit.predict(X).mean
-    wave.frequency = 2.0
-    overlap = 4 * X @ X.T / 2
-    expected = np.exp(-np.add.outer(np.diag(overlap), np.diag(overlap)) / 2) * np.sinh(overlap)
-    np.testing.assert_allclose(ww.kernels(net, X).nngp, expected, atol=1e-9)
-    assert ww.MLP(1, None, wave).weight_variance == pytest.approx(1 / 4)
+    assert ww.MLP(1, None, elu).weight_variance == pytest.approx(2 / (1 + 0.5**2))
+    elu.alpha = 1.0
+    np.testing.assert_allclose(ww.kernels(net, X), slow_kernels(net, X, FUNCTIONS["elu"][:2]), 1e-9)
+    assert ww.MLP(1, None, elu).weight_variance == pytest.approx(1)
     np.testing.assert_array_equal(fit.predict(X).mean, before)
     with pytest.raises(ww.InvalidInput, match="has changed"):
         old(X)
-    wave.frequency = 0.5
-    assert as_activation(wave) == old and as_activation(old) is old
+    elu.alpha = 0.5
+    assert as_activation(elu) == old and as_activation(old) is old
 
 
 @pytest.mark.parametrize(
@@ -95,11 +94,6 @@ def test_a_critical_point_allows_for_corners():
     assert ww.critical_point(lambda z: 2 * jax.nn.relu(z))[:2] == (0.5, 0)
 
 
-def test_elu_has_kernels():
-    net = ww.MLP(2, None, "elu", bias_variance=0.1)
-    np.testing.assert_allclose(ww.kernels(net, X), slow_kernels(net, X, FUNCTIONS["elu"][:2]), 1e-9)
-
-
 @pytest.mark.parametrize("learn", [functools.partial(ww.posterior, noise=0.1), ww.trained])
 def test_the_expansions_refuse_a_kink(learn):
     with pytest.raises(ww.OutOfRange, match="kink"):
@@ -107,14 +101,10 @@ def test_the_expansions_refuse_a_kink(learn):
 
 
 @pytest.mark.parametrize(
-    ("activation", "weight_variance"),
-    [("tanh", 1), ("gelu", 1.9831), (lambda z: jnp.arctan(3 * z), 1 / 9)],
+    ("activation", "functions"),
+    [("tanh", None), ("gelu", None), (lambda z: jax.nn.elu(z), FUNCTIONS["elu"][:2])],
 )
-def test_a_network_is_built_inside_jit(activation, weight_variance):
-    @jax.jit
-    def nngp(x):
-        return ww.traceable.kernels(ww.MLP(1, activation=activation), x).nngp
-
-    found, net = nngp(X), ww.MLP(1, activation=activation)
-    assert net.weight_variance == pytest.approx(weight_variance, abs=5e-5)
-    np.testing.assert_allclose(found, ww.kernels(net, X).nngp, atol=1e-4)
+def test_a_network_is_built_inside_jit(activation, functions):
+    found = jax.jit(lambda x: ww.traceable.kernels(ww.MLP(1, activation=activation), x))(X)
+    expected = slow_kernels(ww.MLP(1, activation=activation), X, functions)
+    np.testing.assert_allclose(found, expected, atol=1e-4)

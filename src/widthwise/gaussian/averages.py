@@ -8,16 +8,9 @@ from jax import Array
 from widthwise.gaussian.blurred import as_blurred
 from widthwise.gaussian.closed_forms import blurred_averages, cubic_average, sine_average
 from widthwise.gaussian.mixture import mixture_averages
-from widthwise.gaussian.numerical import kinked_tangents, numerical_averages
+from widthwise.gaussian.numerical import has_higher_averages, kinked_tangents, numerical_averages
 from widthwise.gaussian.pair import Order, Pair
-from widthwise.networks.activations import (
-    LINEAR,
-    Activation,
-    Cubic,
-    Named,
-    has_closed_form,
-    is_smooth,
-)
+from widthwise.networks.activations import LINEAR, Activation, Cubic, Named
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -49,7 +42,7 @@ def _price(
     Unlike the derivatives of the formulas' own steps, it stays finite at equal and at zero rows.
     """
     (pair,), (change,) = primals, tangents
-    if not (has_closed_form(phi) or is_smooth(phi)):
+    if not has_higher_averages(phi):
         return averages(phi, orders, pair), kinked_tangents(phi, orders, pair, change)
     raised = {(i + k, j + 2 - k) for i, j in orders for k in range(3)}
     needed = tuple(sorted(raised.union(orders)))

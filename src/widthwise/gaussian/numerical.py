@@ -42,9 +42,14 @@ def numerical_averages(phi: Activation, orders: tuple[Order, ...], pair: Pair) -
     return list(totals)
 
 
+def has_higher_averages(phi: Activation) -> bool:
+    """Not with a kink, unless a closed form counts its delta functions, as for a leaky ReLU."""
+    return has_closed_form(phi) or is_smooth(phi)
+
+
 def require_higher_averages(phi: Activation) -> None:
-    """Refuse kinks, unless a closed form counts their delta functions, as for a leaky ReLU."""
-    if not (has_closed_form(phi) or is_smooth(phi)):
+    """Refuse an activation that has only [00] and [11]."""
+    if not has_higher_averages(phi):
         raise OutOfRange(
             f"The activation has a kink at {kinks(phi)[0].place:g}, and the 1/width formulas need "
             'its higher derivatives: use a smooth one, ww.simulate or method="infinite".'

@@ -10,6 +10,7 @@ from widthwise.core.checks import as_choice, as_count, as_number
 from widthwise.core.errors import InvalidInput, OutOfRange, TooNarrow
 from widthwise.core.repeats import merge_repeats
 from widthwise.core.results import Fit
+from widthwise.gaussian.numerical import has_higher_averages
 from widthwise.networks.activations import NAMES, is_smooth, usual_name
 from widthwise.networks.algorithms import GradientFlow
 from widthwise.networks.mlp import MLP, ShapedMLP, Width
@@ -117,7 +118,9 @@ def _affordable(settings: Settings, data: Standardised) -> MLP:
     rows = len(data.x if bayesian else merge_repeats(data.x, data.y).x)
     large = rows * data.y.shape[1] ** 0.5 > _LARGEST_AT_FINITE_WIDTH
     open_width = settings.width is None and settings.method == "auto"
-    if settings.method == "infinite" or (open_width and large):
+    if settings.method == "infinite" or (
+        open_width and (large or not has_higher_averages(net.phi))
+    ):
         return net.replace(width=None)
     if not bayesian and is_smooth(net.phi):
         training_expansion.require_room(net, rows)
