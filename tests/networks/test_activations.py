@@ -83,6 +83,11 @@ def test_kinks_are_found(activation, expected):
     assert has_corner(phi) == any(order == 1 for _, order in expected)
 
 
+def test_complex_values_are_refused():
+    with pytest.raises(ww.InvalidInput, match="complex"):
+        as_activation(lambda z: jnp.exp(1j * z))
+
+
 def test_a_critical_point_allows_for_corners():
     weight_variance, bias_variance, fixed = ww.critical_point("hard_swish")
 

@@ -24,7 +24,7 @@ from widthwise.networks.activations import Activation, kinks
 from widthwise.networks.derivatives import derivative, derivatives_at
 
 _BATCH = 32  # entries at a time, whose points stay in cache
-_MOST_BREAKS = 24  # on each side; soft_sign, whose tail is the slowest in jax.nn, takes 12
+_MOST_BREAKS = 24  # on each side; the slowest tail in jax.nn, soft_sign's, takes 10 to 1e6
 _LENGTHS = np.geomspace(1e-4, 1e8, 121)[:, None]
 _TRIAL_POINTS = 12  # fewer than a panel has, since the normal density needs some too
 

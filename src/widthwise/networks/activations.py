@@ -169,7 +169,7 @@ def _fingerprint(function: Elementwise) -> Floats:
     try:
         with jax.ensure_compile_time_eval():
             both = jax.jvp(function, (jnp.array(_PROBE),), (np.ones_like(_PROBE),))
-        return np.array([np.asarray(part, float) for part in both])
+        return np.array(both).astype(float, casting="same_kind")
     except Exception as error:
         raise InvalidInput(
             "The activation must be a function that JAX can differentiate (use jax.numpy, not "
