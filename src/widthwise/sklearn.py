@@ -30,6 +30,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widthwise.core.arrays import Floats
+from widthwise.core.checks import as_targets
+from widthwise.core.errors import InvalidInput
 from widthwise.networks.mlp import Width
 from widthwise.tables.fitting.model import Classification, Regression
 from widthwise.tables.fitting.planning import Settings
@@ -58,6 +60,7 @@ class _Estimator(BaseEstimator):
 
     def _checked(self, x: ArrayLike) -> Floats:
         check_is_fitted(self, "network_")
+        _refuse_gaps(X=x)
         return validate_data(self, x, dtype=np.float64, reset=False)
 
 
@@ -79,9 +82,12 @@ class _Bayesian(_Estimator):
     ) -> None:
         _store_parameters(**locals())
 
-    @property
-    def log_evidence_(self) -> float:
-        # On demand, since real networks need a further run for it.
+    def __getattr__(self, name: str) -> Any:
+        # On demand, since real networks need a further run for it. It is no property, because
+        # `dir` and a notebook's display read all of those.
+        if name != "log_evidence_":
+            return object.__getattribute__(self, name)
+        check_is_fitted(self, "network_")
         return self._model.fit.log_evidence
 
 
@@ -107,8 +113,9 @@ class _Trained(_Estimator):
 class _Regressor(MultiOutputMixin, RegressorMixin, _Estimator):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from `X`, (rows, features), and `y`, (rows,) or (rows, outputs)."""
+        _refuse_gaps(X=X, y=y)
         x, targets = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
-        model = Regression(self._settings(), x, np.asarray(targets, np.float64))
+        model = Regression(self._settings(), x, as_targets(targets, len(x)))
         self.noise_ = model.noise[()]
         return self._keep(model)
 
@@ -122,6 +129,7 @@ class _Regressor(MultiOutputMixin, RegressorMixin, _Estimator):
 class _Classifier(ClassifierMixin, _Estimator):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from `X`, (rows, features), and one label for each row."""
+        _refuse_gaps(X=X, y=y)
         x, labels = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(labels)
         model = Classification(self._settings(), x, labels)
@@ -153,6 +161,17 @@ class TrainedRegressor(_Regressor, _Trained):
 
 class TrainedClassifier(_Classifier, _Trained):
     """The ensemble trained on class indicators, calibrated. The module documents the parameters."""
+
+
+def _refuse_gaps(**arrays: Any) -> None:
+    """scikit-learn's checks drop a mask, and overlook None among objects."""
+    for name, values in arrays.items():
+        rows = values if isinstance(values, list | tuple) else [values]
+        if any(isinstance(row, np.ma.MaskedArray) and np.ma.is_masked(row) for row in rows):
+            raise InvalidInput(f"{name} has masked values: drop those rows, or fill them in.")
+    y = np.asarray(arrays.get("y"))
+    if y.ndim and y.dtype == object and any(value is None for value in y.flat):
+        raise InvalidInput("y holds None: drop those rows, or fill them in.")
 
 
 def _store_parameters(self: _Estimator, **parameters: Any) -> None:

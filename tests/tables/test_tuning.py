@@ -67,3 +67,15 @@ def test_a_noisy_remainder_does_not_move_the_choice():
     y = (y - y.mean()) / y.std()
     finite, limit = (tune(ww.MLP(2, width), x, y) for width in (1024, None))
     assert finite.noise == pytest.approx(limit.noise, rel=0.1)
+
+
+def test_any_array_like_will_do():
+    net = ww.MLP(1)
+    assert ww.studies.tune(net, X.tolist(), Y[:, 0].tolist()) == tune(net, X, Y[:, :1])
+    for bad, cause in (
+        ({"y": Y[1:]}, "rows"),
+        ({"noise": -1}, "noise"),
+        ({"choose": ["x"]}, "Unknown"),
+    ):
+        with pytest.raises(ww.InvalidInput, match=cause):
+            tune(net, X, **{"y": Y} | bad)

@@ -5,11 +5,13 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 
 from widthwise.bayes.problem import Problem
 from widthwise.bayes.scale_mixture import Modes, as_modes
 from widthwise.core.arrays import Floats
+from widthwise.core.checks import as_choice, as_count, as_inputs, as_number, as_targets
 from widthwise.core.linalg import spectrum
 from widthwise.networks.mlp import MLP, ShapedMLP
 from widthwise.prior.kernels import nngp
@@ -34,8 +36,8 @@ class Tuned(NamedTuple):
 
 def tune(
     net: MLP,
-    x: Floats,
-    y: Floats,
+    x: ArrayLike,
+    y: ArrayLike,
     *,
     noise: float | None = None,
     choose: Collection[str] = TUNABLE,
@@ -43,14 +45,21 @@ def tune(
 ) -> Tuned:
     """Maximise the evidence over `noise`, if it is None, and the arguments named in `choose`.
 
-    `y` is (rows, outputs). A shaped network has no biases to choose. Past a few hundred rows, a
+    A shaped network has no biases to choose. Past a few hundred rows, a
     seeded sample chooses. The search is at infinite width; a finite `net` then refines it.
     """
-    order = np.random.default_rng(seed).permutation(len(x))
+    inputs = as_inputs(x)
+    targets = as_targets(y, len(inputs)).reshape(len(inputs), -1)
+    noise = None if noise is None else as_number(noise, "noise", at_least=0)
+    names = [choose] if isinstance(choose, str) else choose
+    choose = [as_choice(name, "setting", TUNABLE) for name in names]
+    order = np.random.default_rng(as_count(seed, "seed", at_least=0)).permutation(len(inputs))
 
     def best_for(trial: MLP, rows: int) -> tuple[Tuned, Modes]:
         sample = np.sort(order[:rows])
-        return _choose_noise_and_scale(trial, x[sample], y[sample], noise, "output_scale" in choose)
+        return _choose_noise_and_scale(
+            trial, inputs[sample], targets[sample], noise, "output_scale" in choose
+        )
 
     def with_bias(log_variance: float) -> MLP:
         return net.replace(bias_variance=math.exp(log_variance))
@@ -71,7 +80,7 @@ def tune(
     if net.widths is None or not modes.inside.any():
         return best
     sample = np.sort(order[:_ROWS_FOR_NOISE])
-    start = Problem(best.net, x[sample], y[sample], best.noise)
+    start = Problem(best.net, inputs[sample], targets[sample], best.noise)
     return Tuned(*for_finite_width(start, modes, lowest, seed))
 
 
