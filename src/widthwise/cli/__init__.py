@@ -1,53 +1,57 @@
-"""The `widthwise` command. Commands import JAX only once their arguments and files are checked."""
+"""The `widthwise` command as a process. Nothing slow is imported before Ctrl-C is taken care of."""
 
+import errno
 import gc
 import io
 import os
-import re
+import signal
 import sys
+from types import FrameType
 
-import platformdirs
-import typer
-
-from widthwise.cli.advise import advise
-from widthwise.cli.demo import demo
-from widthwise.cli.predict import predict
-from widthwise.cli.reproduce import reproduce
-from widthwise.cli.verify import verify
-from widthwise.core.errors import WidthwiseError
-
-BAD_INPUT = 2
-
-app = typer.Typer(
-    help="What a real, finite-width neural network will do, without training it.",
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-for command in (demo, predict, verify, advise, reproduce):
-    app.command()(command)
+_CLOSED_PIPE, _UNWRITABLE, _INTERRUPTED = 1, 2, 130
+_OUTPUT_ERRORS = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
 
 def run(arguments: list[str]) -> int:
-    """Run one command and return its exit status. Bad input gets one sentence."""
-    try:
-        return app(arguments or ["--help"], prog_name="widthwise", standalone_mode=False) or 0
-    except (typer.TyperException, WidthwiseError) as error:
-        message = error.format_message() if isinstance(error, typer.TyperException) else str(error)
-        message = re.sub(r'method="([\w-]+)"', r"--method \1", message)
-        print("widthwise:", *message.split(), file=sys.stderr)
-        return BAD_INPUT
+    """Run one command and return its exit status."""
+    from widthwise.cli.app import dispatch
+
+    return dispatch(arguments)
 
 
 def main() -> None:
     """The console script. Unlike the library, it keeps compiled programs from run to run."""
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("widthwise"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
     # Idle BLAS threads would spin for a tenth of a second, on the cores that JAX needs next.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
     gc.set_threshold(50_000)  # importing and tracing make many objects, and little garbage
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the terminal lacks is no crash
         sys.stdout.reconfigure(errors="backslashreplace")
-    status = run(sys.argv[1:])
+    try:
+        from widthwise.cli.compile_cache import compile_cache
+
+        with compile_cache():
+            status = run(sys.argv[1:])
+        print(end="", flush=True)
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    except OSError as error:
+        if error.filename or error.errno not in _OUTPUT_ERRORS:
+            raise
+        # Python would flush what is left at exit, and fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = _CLOSED_PIPE if error.errno == errno.EPIPE else _UNWRITABLE
+        if status == _UNWRITABLE:
+            print(f"widthwise: Cannot write to standard output: {error.strerror}.", file=sys.stderr)
     gc.freeze()  # spares the collections at exit
     sys.exit(status)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Unwind as usual, except in an import, where libraries turn it into errors of their own."""
+    while frame:
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            os._exit(_INTERRUPTED)
+        frame = frame.f_back
+    raise KeyboardInterrupt

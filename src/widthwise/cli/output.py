@@ -1,8 +1,10 @@
 """Results go to standard output, remarks to standard error; files appear whole or not at all."""
 
 import csv
+import io
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PICTURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_NARROWEST_TEXT = 20
+_SIGNED_NUMBER = re.compile(r"[+-]([0-9]+([.,][0-9]*)*|[.,][0-9]+)([eE][+-]?[0-9]+)?%?")
 
 
 def remark(*sentences: str) -> None:
@@ -39,12 +43,18 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
     rows = list(rows)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    narrowest = 0
     for position, name in enumerate(header):
         textual = all(isinstance(row[position], str) for row in rows)
-        table.add_column(Text(name), justify="left" if textual else "right", overflow="fold")
+        justify: Any = "left" if textual else "right"
+        table.add_column(Text(name), justify=justify, overflow="fold", no_wrap=not textual)
+        widest = max([len(name), *(len(format_cell(row[position])) for row in rows)])
+        narrowest += 3 + (min(widest, _NARROWEST_TEXT) if textual else widest)
     for row in rows:
         table.add_row(*(Text(format_cell(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 200).print(table)
+    # Long lines read better than numbers that are folded or cut.
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 200
+    Console(width=max(width, narrowest)).print(table)
 
 
 def format_cell(cell: Any) -> str:
@@ -55,43 +65,67 @@ def format_cell(cell: Any) -> str:
 
 
 def check_destinations(
-    *, table: Path | None = None, picture: Path | None = None, inputs: Iterable[Path | None] = ()
+    *, table: Path | None = None, picture: Path | None = None, inputs: Sequence[Path | None] = ()
 ) -> None:
     """Refuse, before any work, an output that cannot be written or would replace another file."""
     if picture and picture.suffix.lower() not in _PICTURE_SUFFIXES:
         raise InvalidInput(f"Cannot write {picture}: a picture ends in .png, .svg or .pdf.")
-    taken = [path.resolve() for path in inputs if path]
+    # Neither need exist yet, and some file systems ignore case.
+    if table and picture and str(table.resolve()).casefold() == str(picture.resolve()).casefold():
+        raise InvalidInput(f"Cannot write {table}: this command also reads or writes it.")
     for path in filter(None, (table, picture)):
+        if any(_is_same(path, other) for other in inputs if other):
+            raise InvalidInput(f"Cannot write {path}: this command also reads or writes it.")
+        if path is table and is_standard_output(path):
+            continue
+        # Replacing the file behind an open descriptor would lose what was written to it.
+        held_open = _is_same(path, 1) or _is_same(path, 2) or path.parent.resolve().name == "fd"
+        if os.path.exists(path) and (
+            held_open or not path.is_file() or not os.access(path, os.W_OK)
+        ):
+            raise InvalidInput(f"Cannot write {path}: it is not a writable file of its own.")
         with _scratch_beside(path):
-            if path.resolve() in taken:
-                raise InvalidInput(f"Cannot write {path}: this command also reads or writes it.")
-            if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
-                raise InvalidInput(f"Cannot write {path}: it is not a writable file.")
-        taken.append(path.resolve())
+            pass
+
+
+def is_standard_output(path: Path | None) -> bool:
+    """Whether the path, such as /dev/stdout, leads to where standard output goes."""
+    return path is not None and _is_same(path, 1)
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Write a table in which no text can act as a spreadsheet formula."""
-    with _replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(map(_inert, row) for row in (header, *rows))
-    remark(f"Wrote {path}.")
+    csv.writer(text := io.StringIO()).writerows(map(_inert, row) for row in (header, *rows))
+    if is_standard_output(path):
+        sys.stdout.buffer.write(text.getvalue().encode())
+    else:
+        _replace(path, text.getvalue().encode())
+        remark(f"Wrote {path}.")
 
 
 def write_picture(path: Path, figure: "Figure") -> None:
     """Save a figure in the format of the path's suffix."""
-    with _replacing(path) as scratch:
-        figure.savefig(scratch, dpi=130)
+    figure.savefig(picture := io.BytesIO(), format=path.suffix[1:].lower(), dpi=130)
+    _replace(path, picture.getvalue())
     remark(f"Saved a picture to {path}.")
 
 
 def _inert(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+    formula = isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r"))
+    return f"'{cell}" if formula and not _SIGNED_NUMBER.fullmatch(cell) else cell
 
 
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def _is_same(path: Path, other: Path | int) -> bool:
+    """Whether two paths, or a path and a descriptor, lead to one file, by whatever spelling."""
+    try:
+        return os.path.samestat(path.stat(), os.stat(other))
+    except OSError:
+        return False
+
+
+def _replace(path: Path, content: bytes) -> None:
     with _scratch_beside(path) as scratch:
-        yield scratch
+        scratch.write_bytes(content)
         if path.exists():
             shutil.copymode(path, scratch)
         scratch.replace(path.resolve())
