@@ -19,14 +19,15 @@ import widthwise.sklearn as ours
 from benchmarks.measure import print_table
 from widthwise.tables.fitting.scores import log_density, regression_scores
 from widthwise.tables.fitting.standardising import Scaler
-from widthwise.tables.reading.table import Reading, read_training_table
+from widthwise.tables.reading.columns import Instructions
+from widthwise.tables.reading.table import read_training_table
 
 SPLITS = 3
 FILES = {
-    "mpg": Reading(["mpg"]),
-    "meats": Reading(["fat"], ignore=["water", "protein"]),
-    "winequality-red": Reading(["quality"]),
-    "penguins": Reading(["species"]),
+    "mpg": Instructions(["mpg"]),
+    "meats": Instructions(["fat"], ignore=["water", "protein"]),
+    "winequality-red": Instructions(["quality"]),
+    "penguins": Instructions(["species"]),
 }
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn.datasets import load_diabetes
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -82,6 +83,57 @@ def test_copies_of_rows_change_nothing():
     once, often = (BayesianRegressor().fit(x[rows], y[rows, 0]) for rows in (np.r_[0:80], again))
     assert often.noise_ == once.noise_ > 0.04
     assert np.array_equal(once.predict(x), often.predict(x))
+
+
+@pytest.mark.parametrize("kind", REGRESSORS)
+def test_many_equal_rows_pin_their_target_down(kind):
+    x = np.repeat([[0.0], [1.0]], 200, axis=0)
+    y = np.r_[np.zeros(200), np.random.default_rng(0).normal(50, 20, 200)]
+    assert abs(kind(method="infinite").fit(x, y).predict([[0.0]])[0]) < 5
+
+
+@pytest.mark.parametrize("kind", [BayesianRegressor, TrainedClassifier])
+@pytest.mark.parametrize(
+    "y",
+    [
+        [0, 1, None, 1],
+        np.array([0, 1, None, 1]),
+        np.array([0, 1, "nan", 1], object),
+        np.ma.masked_equal([0, 1, 9, 1], 9),
+        [0, 1, np.ma.masked, 1],
+    ],
+)
+def test_a_target_with_a_gap_is_refused(kind, y):
+    with pytest.raises(ValueError, match=r"None|masked|NaN|Unknown label"):
+        kind().fit(np.arange(4.0)[:, None], y)
+
+
+def test_masked_features_are_refused():
+    x, y = noisy_curves(10, 0)
+    model = BayesianRegressor(method="infinite")
+    for call in lambda rows: model.fit(rows, y), model.fit(x, y).predict:
+        with pytest.raises(ww.InvalidInput, match="X has masked"):
+            call(np.ma.masked_greater(x, 0))
+
+
+@pytest.mark.parametrize("y", [[7.0] * 10, [0.0] * 10, [[7.0, 1.0]] * 10, 7 + 1e-9 * np.arange(10)])
+def test_a_constant_target_keeps_the_noise_that_is_given(y):
+    x, _ = noisy_curves(10, 0)
+    model = BayesianRegressor(noise=4, method="infinite").fit(x, y)
+    mean, std = model.predict(x, return_std=True)
+    np.testing.assert_allclose(mean, y, atol=1e-6)
+    assert np.all((std > 2 - 1e-9) & (std < 2.5)) and model.noise_ == pytest.approx(4)
+
+
+def test_showing_an_estimator_does_not_compute_its_evidence(monkeypatch):
+    model, reads = BayesianRegressor(method="infinite"), []
+    with pytest.raises(NotFittedError):
+        model.log_evidence_  # noqa: B018
+    model.fit(*noisy_curves(10, 0))
+    counted = property(lambda fit: reads.append(fit) or -1.0)
+    monkeypatch.setattr(type(model._model.fit), "log_evidence", counted, raising=False)
+    assert "BayesianRegressor" in model._repr_html_() and "fit" in dir(model) and not reads
+    assert model.log_evidence_ == -1.0
 
 
 def test_coarse_repeated_measurements_keep_their_noise():

@@ -18,7 +18,8 @@ from widthwise.tables.fitting.model import Regression
 from widthwise.tables.fitting.planning import Settings
 from widthwise.tables.fitting.scores import log_density
 from widthwise.tables.fitting.standardising import standardise
-from widthwise.tables.reading.table import Reading, read_training_table
+from widthwise.tables.reading.columns import Instructions
+from widthwise.tables.reading.table import read_training_table
 
 SEEDS, ROWS = 5, 300
 TEACHERS = [("linear", 2), ("relu", 2), ("erf", 2), ("gelu", 2)]
@@ -52,7 +53,7 @@ def tables(folder):
         return
     for name, target in TARGETS.items():
         others = ("water", "protein") if name == "meats" else ()
-        table = read_training_table(Path(folder, f"{name}.csv"), Reading([target], others))
+        table = read_training_table(Path(folder, f"{name}.csv"), Instructions([target], others))
         yield name, table.x, table.y
 
 

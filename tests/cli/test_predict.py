@@ -64,6 +64,16 @@ def test_labels_stay_text_wherever_they_are_written(tmp_path, capsys):
     assert all(0.5 <= p <= 1 for p in record["probability"])
 
 
+def test_output_columns_have_distinct_names_and_numbers_stay_numbers(tmp_path, capsys):
+    rows = [[f"-x{n}", f"n{n}", n - 9.5, -1 if n < 10 else 1] for n in range(20)]
+    train = write(tmp_path / "t.csv", ["Line", "input_line", "x", "label"], rows)
+    arguments = ["--target", "label", "--classify", "--method", "infinite"]
+    record_of(capsys, train, *arguments, "--test", train, "--out", tmp_path / "out.csv")
+    header, first, *_ = csv.reader((tmp_path / "out.csv").read_text().splitlines())
+    assert header[:5] == ["line", "input_input_Line", "input_line", "input_label", "label"]
+    assert first[:5] == ["2", "'-x0", "n0", "-1", "-1"]
+
+
 def test_several_targets(sines, capsys):
     record = record_of(capsys, sines, "--target", "y", "--target", "b", "--method", "infinite")
     assert np.shape(record["mean"]) == (60, 2) and min(record["coverage"]) >= 0.88
@@ -109,10 +119,10 @@ assert [run(call) for call in calls] == [0, 2, 2] and "jax" not in sys.modules
 
 def test_what_may_spoil_a_prediction_is_remarked_on(tmp_path, capsys):
     rows = np.column_stack([np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 2])
-    rows[4, 1] = 9999
+    rows[4, 1] = 4321
     train = write(tmp_path / "t.csv", ["a", "b", "y"], rows.tolist())
     test = write(tmp_path / "new.csv", ["a", "b", "y"], [[0, 0, 50], [70, 0, 50]])
     assert run(["predict", train, "--target", "y", "--test", test, "--method", "infinite"]) == 0
     remarks = capsys.readouterr().err
-    for part in "Line 6 has 'b' = 9999", "'a' = 70", "--classify", "no signal", "miss too often":
+    for part in "Line 6 has 'b' = 4321", "'a' = 70", "--classify", "no signal", "miss too often":
         assert part in remarks

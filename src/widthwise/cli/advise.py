@@ -29,13 +29,20 @@ def advise(
     classify: options.Classify = False,
     encoding: options.Encoding = "utf-8",
     decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    missing: options.Missing = None,
+    categorical: options.Categorical = None,
 ) -> None:
     """Rank depths, widths and activations for a table, and judge your network among them."""
     from widthwise.core.executors import dask_executor
-    from widthwise.tables.reading.table import Reading, read_training_table
+    from widthwise.tables.reading.columns import Instructions
+    from widthwise.tables.reading.table import read_training_table
 
     output.check_destinations(picture=plot, inputs=(train,))
-    table = read_training_table(train, Reading(target, ignore or (), classify, encoding, decimal))
+    given = Instructions(
+        target, ignore or (), classify, encoding, decimal, dates, missing or (), categorical or ()
+    )
+    table = read_training_table(train, given)
 
     with dask_executor(scheduler) as executor:
         from widthwise.cli.comparison import numeric_targets

@@ -15,7 +15,7 @@ from widthwise.tables.reading.table import Table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_ROWS_SHOWN = 8
+_ROWS_SHOWN, _CLASSES_SHOWN = 8, 4
 
 
 def answer(settings: Settings, training: Table, testing: Table) -> "Answer":
@@ -40,6 +40,19 @@ def describe_network(plan: Plan) -> str:
     return ", ".join([str(activation), *parts])
 
 
+def _distinct(names: list[str], reserved: list[str]) -> list[str]:
+    """The names, with "input_" before any that is reserved, in any letter case."""
+    clashing = {name.casefold() for name in reserved}
+    taken, renamed = clashing | {name.casefold() for name in names}, []
+    for name in names:
+        if name.casefold() in clashing:
+            while name.casefold() in taken:
+                name = f"input_{name}"
+            taken.add(name.casefold())
+        renamed.append(name)
+    return renamed
+
+
 class Answer(ABC):
     """What regression and classification share."""
 
@@ -62,8 +75,8 @@ class Answer(ABC):
         """Predictions and scores, for JSON."""
 
     @abstractmethod
-    def _columns(self) -> list[tuple[str, np.ndarray]]:
-        """The predictions as named columns."""
+    def _columns(self, *, brief: bool) -> list[tuple[str, np.ndarray]]:
+        """The predictions as named columns; if `brief`, no more than a report can show."""
 
     @abstractmethod
     def _findings(self) -> list[str]:
@@ -87,23 +100,25 @@ class Answer(ABC):
             "expansion_parameter": self.fit.expansion_parameter,
         }
 
-    def table(self) -> tuple[list[str], list[tuple]]:
+    def table(self, *, brief: bool = False) -> tuple[list[str], list[tuple]]:
         """A header and rows: each row's line, its identifiers, any target and the predictions."""
-        table = self.testing
-        columns = [("line", table.lines), *table.identifiers.items()]
+        table, ours = self.testing, self._columns(brief=brief)
+        theirs = list(table.identifiers.items())
         if table.known.any():
             targets = table.y.reshape(len(table.y), -1).astype(object)
             targets[~table.known] = None
-            columns += zip(self.names, targets.T, strict=True)
-        header, values = zip(*columns, *self._columns(), strict=True)
-        return list(header), list(zip(*(column.tolist() for column in values), strict=True))
+            theirs += zip(self.names, targets.T, strict=True)
+        names = _distinct([name for name, _ in theirs], ["line", *(name for name, _ in ours)])
+        header = ["line", *names, *(name for name, _ in ours)]
+        columns = [table.lines, *(values for _, values in theirs + ours)]
+        return header, list(zip(*(column.tolist() for column in columns), strict=True))
 
     def report(self, *, all_rows: bool = False) -> None:
         """Print what was chosen, how well it did, and the first predictions or all of them."""
         stop = self.plan.stop
         learning = f"gradient flow to time {stop.time:.3g}" if stop else "Bayesian posterior"
         correction = f"expansion parameter {self.fit.expansion_parameter:.2g}"
-        header, rows = self.table()
+        header, rows = self.table(brief=True)
         print(f"Network   {describe_network(self.plan)}")
         print(f"Learning  {learning}, from {len(self.plan.data.x):,} rows")
         print(f"Method    {self.fit.method}, {correction}")
@@ -134,7 +149,7 @@ class NumericAnswer(Answer):
         columns = (np.reshape(array, (-1, len(self.names))).T for array in arrays)
         return list(zip(self.names, *columns, strict=True))
 
-    def _columns(self) -> list[tuple[str, np.ndarray]]:
+    def _columns(self, *, brief: bool) -> list[tuple[str, np.ndarray]]:
         return [
             (f"{name}_{kind}" if len(self.names) > 1 else kind, values)
             for name, mean, std in self._by_target(self.mean, self.std)
@@ -188,9 +203,10 @@ class ClassAnswer(Answer):
             "probabilities": self.probabilities,
         }
 
-    def _columns(self) -> list[tuple[str, np.ndarray]]:
+    def _columns(self, *, brief: bool) -> list[tuple[str, np.ndarray]]:
         each = zip((f"p({name})" for name in self.classes), self.probabilities.T, strict=True)
-        return [("label", self.labels), ("probability", self.probabilities.max(axis=1)), *each]
+        best = [("label", self.labels), ("probability", self.probabilities.max(axis=1))]
+        return best if brief and len(self.classes) > _CLASSES_SHOWN else [*best, *each]
 
     def _findings(self) -> list[str]:
         if not self._right.size:

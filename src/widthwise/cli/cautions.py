@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from widthwise.tables.reading.dates import Date, as_text
 from widthwise.tables.reading.table import Table
 
 _OUTLYING = 20  # times the span of the middle four fifths of a column
@@ -13,12 +14,16 @@ def about_inputs(training: Table, testing: Table) -> list[str]:
     for column in training.schema.features:
         if column.levels is None:
             seen, asked = training.x[:, start], testing.x[:, start]
-            remarks += _outlier(column.name, seen, training.lines)
             low, high = np.fmin.reduce(seen), np.fmax.reduce(seen)
+            dated = isinstance(column.reading, Date)
+            remarks += [] if dated else _outlier(column.name, seen, training.lines)
             if (far := np.abs(asked - (low + high) / 2) > 1.5 * (high - low)).any():
+                value, first, last = map(
+                    as_text if dated else "{:g}".format, (asked[far][0], low, high)
+                )
                 remarks.append(
-                    f"Line {testing.lines[far][0]} of the test rows has {column.name!r} = "
-                    f"{asked[far][0]:g}, far outside the training range of {low:g} to {high:g}: "
+                    f"Line {testing.lines[far][0]} of the test rows has {column.name!r} = {value}, "
+                    f"far outside the training range of {first} to {last}: "
                     "its error bar may be too narrow."
                 )
         start += len(column.levels or "1")

@@ -23,7 +23,8 @@ def demo(
     from widthwise.plots.canvas import new_figure
     from widthwise.tables.fitting.model import Regression
     from widthwise.tables.fitting.planning import Settings
-    from widthwise.tables.reading.table import hold_out, table_of
+    from widthwise.tables.holding_out import hold_out
+    from widthwise.tables.reading.table import table_of
 
     x, y = load_diabetes(return_X_y=True)
     training, testing = hold_out(table_of(x, y, "progression"), seed)

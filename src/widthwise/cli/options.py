@@ -17,6 +17,21 @@ Encoding = Annotated[str, Option(metavar="NAME", help="The text encoding of the 
 Decimal = Annotated[
     Literal["point", "comma"] | None, Option(help="The decimal mark, where a file is ambiguous.")
 ]
+Dates = Annotated[
+    Literal["day-first", "month-first", "year-first"] | None,
+    Option(help="The order in dates like 01/02/2024."),
+]
+Missing = Annotated[
+    list[str] | None,
+    Option(
+        metavar="TEXT",
+        help="A cell that stands for no value, in any column or as COL=TEXT; may be repeated.",
+    ),
+]
+Categorical = Annotated[
+    list[str] | None,
+    Option(metavar="COL", help="A column whose cells are levels; may be repeated."),
+]
 
 Depth = Annotated[int | None, Option(help="Hidden layers.  [default: 2; shaped: 16]")]
 Width = Annotated[

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from widthwise.cli import options, output
+from widthwise.core.errors import InvalidInput
 
 
 def predict(
@@ -34,26 +35,30 @@ def predict(
     classify: options.Classify = False,
     encoding: options.Encoding = "utf-8",
     decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    missing: options.Missing = None,
+    categorical: options.Categorical = None,
 ) -> None:
     """Predict a column of a table, with error bars."""
-    from widthwise.tables.reading.table import (
-        Reading,
-        hold_out,
-        read_test_table,
-        read_training_table,
-    )
+    from widthwise.tables.reading.columns import Instructions
+    from widthwise.tables.reading.table import read_test_table, read_training_table
 
     output.check_destinations(table=out, picture=plot, inputs=(train, test))
-    reading = Reading(target, ignore or (), classify, encoding, decimal)
-    training = read_training_table(train, reading)
-    if test is None:
-        training, testing = hold_out(training, seed)
-    else:
-        testing = read_test_table(test, training.schema, reading)
+    piped = output.is_standard_output(out)
+    if piped and json:
+        raise InvalidInput(f"--out {out} and --json would both write to standard output.")
+    given = Instructions(
+        target, ignore or (), classify, encoding, decimal, dates, missing or (), categorical or ()
+    )
+    training = read_training_table(train, given)
+    testing = read_test_table(test, training.schema, given) if test else None
 
     from widthwise.cli.answers import answer
     from widthwise.tables.fitting.planning import Settings
+    from widthwise.tables.holding_out import hold_out
 
+    if testing is None:
+        training, testing = hold_out(training, seed)
     settings = Settings(
         learning, depth, width, activation, psi, eta, method, noise=noise, time=time, seed=seed
     )
@@ -65,5 +70,5 @@ def predict(
         output.write_picture(plot, result.picture())
     if json:
         output.print_json(result.record())
-    else:
+    elif not piped:
         result.report(all_rows=test is not None and out is None)

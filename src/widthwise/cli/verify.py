@@ -36,19 +36,27 @@ def verify(
     classify: options.Classify = False,
     encoding: options.Encoding = "utf-8",
     decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    missing: options.Missing = None,
+    categorical: options.Categorical = None,
 ) -> None:
     """Check the theory against real networks, on a sample of a table."""
     from widthwise.core.executors import dask_executor
-    from widthwise.tables.reading.table import Reading, hold_out, read_training_table
+    from widthwise.tables.reading.columns import Instructions
+    from widthwise.tables.reading.table import read_training_table
 
     output.check_destinations(picture=plot, inputs=(train,))
-    reading = Reading(target, ignore or (), classify, encoding, decimal)
-    training, testing = hold_out(read_training_table(train, reading), seed)
+    given = Instructions(
+        target, ignore or (), classify, encoding, decimal, dates, missing or (), categorical or ()
+    )
+    table = read_training_table(train, given)
 
     with dask_executor(scheduler) as executor:
         from widthwise.cli.comparison import Comparison
         from widthwise.tables.fitting.planning import Settings
+        from widthwise.tables.holding_out import hold_out
 
+        training, testing = hold_out(table, seed)
         settings = Settings(
             learning, depth, width, activation, psi, eta, method, noise=noise, time=time, seed=seed
         )

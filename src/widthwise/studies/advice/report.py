@@ -23,7 +23,7 @@ from widthwise.studies.advice.diagnosis import (
 )
 from widthwise.studies.advice.sweep import Candidate, sweep
 from widthwise.studies.papers.depth import effective_depth
-from widthwise.tables.fitting.standardising import informative_rows
+from widthwise.tables.fitting.copies import informative_rows
 
 LEGEND = "Log evidence less the best; = ties with the best, ? is out of theory's range."
 

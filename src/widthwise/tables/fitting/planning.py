@@ -14,6 +14,7 @@ from widthwise.gaussian.numerical import has_higher_averages
 from widthwise.networks.activations import NAMES, is_smooth, usual_name
 from widthwise.networks.algorithms import GradientFlow
 from widthwise.networks.mlp import MLP, ShapedMLP, Width
+from widthwise.tables.fitting.copies import informative_rows
 from widthwise.tables.fitting.standardising import Standardised, standardise
 from widthwise.tables.fitting.training_time import TimeChoice, choose_time
 from widthwise.tables.fitting.tuning import TUNABLE, tune
@@ -102,10 +103,15 @@ def make_plan(settings: Settings, x: Floats, y: Floats, *, shared_scale: bool = 
     """Standardise, tune by the evidence and, for training, choose the time by cross-validation."""
     # One noise in the targets' own units needs one scale for them all.
     data = standardise(x, y, shared_scale=shared_scale or settings.noise is not None)
+    if settings.noise and not data.targets.scale.any():  # a constant has no scale of its own
+        data.targets.scale[:] = settings.noise**0.5
     noise = settings.noise and settings.noise / (float(data.targets.scale[0]) or 1.0) ** 2
     net = _affordable(settings, data)
     choose = [name for name in TUNABLE if getattr(settings, name) is None]
-    net, noise, _ = tune(net, data.x, data.y, noise=noise, choose=choose, seed=settings.seed)
+    rows = informative_rows(data.x, data.y)
+    net, noise, _ = tune(
+        net, data.x[rows], data.y[rows], noise=noise, choose=choose, seed=settings.seed
+    )
     stop = None
     if settings.learning == "training":
         stop = choose_time(net, data.x, data.y, time=settings.time, seed=settings.seed)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widthwise.core.arrays import Floats
-from widthwise.core.repeats import row_groups
+from widthwise.tables.fitting.copies import counted_rows
 
 
 class Scaler(NamedTuple):
@@ -38,20 +38,8 @@ class Scaler(NamedTuple):
         return self.centre + self.scale * standardised
 
 
-def informative_rows(x: Floats, y: Floats) -> np.ndarray:
-    """The rows to learn from: of equal inputs, one if their targets agree, otherwise all.
-
-    Copies of a row would pass for exact repeat measurements and drive the fitted noise to 0.
-    Where the targets differ, their frequencies are what there is to learn.
-    """
-    groups = row_groups(x)
-    first = np.unique(groups, return_index=True)[1][groups]
-    disagreeing = np.isin(groups, groups[(y != y[first]).any(axis=1)])
-    return np.flatnonzero(disagreeing | (first == np.arange(len(x))))
-
-
 class Standardised(NamedTuple):
-    """The informative `rows` of a table, standardised, with `y` as (rows, outputs)."""
+    """The counted `rows` of a table, standardised, with `y` as (rows, outputs)."""
 
     x: Floats
     y: Floats
@@ -63,6 +51,6 @@ class Standardised(NamedTuple):
 def standardise(x: Floats, y: Floats, *, shared_scale: bool = False) -> Standardised:
     """Prepare a table, whose inputs may hold NaN for missing values."""
     y = y.reshape(len(y), -1)
-    rows = informative_rows(x, y)
+    rows = counted_rows(x, y)
     inputs, targets = Scaler.of(x[rows]), Scaler.of(y[rows], shared=shared_scale)
     return Standardised(inputs.apply(x[rows]), targets.apply(y[rows]), inputs, targets, rows)

@@ -1,64 +1,178 @@
-"""Decide what each training column is, and encode any sheet's columns accordingly."""
+"""Decide one reading for each column of the training file."""
 
 import re
-from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from widthwise.tables.reading.numbers import NumberReader, is_missing, numeric_unit
-from widthwise.tables.reading.sheet import Sheet, key
+from widthwise.core.errors import InvalidInput
+from widthwise.tables.reading.cells import Cells, is_marker
+from widthwise.tables.reading.dates import Date, as_date
+from widthwise.tables.reading.levels import MAX_LEVELS, Category, as_category
+from widthwise.tables.reading.numbers import Number, as_number, doubtful_marks, form_of
 
-MAX_LEVELS = 50
+Reading = Number | Date | Category
+
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|idx|index|uuid|key)|row|no\.?|nr\.?|#|unnamed: \d+|\(column \d+\))"
     r"|.*[a-z]I[dD]"
 )
+_CODE = re.compile(r"[A-Z][A-Za-z\d/. -]*999")  # the shape of XQ 465192
+_SPELLINGS = 20  # of each level, at the very most
+_SHARE_OF_CODES = 0.05  # fewer may be slips in a column of numbers
 
 
-class Column(NamedTuple):
-    """A column by name: text with these `levels`, or else numbers that `unit` may follow."""
+class Instructions(NamedTuple):
+    """What the user says about the files. A marker in `missing` may be written COLUMN=MARKER."""
+
+    targets: Sequence[str]
+    ignore: Sequence[str] = ()
+    classify: bool = False
+    encoding: str = "utf-8"
+    decimal: str | None = None
+    dates: str | None = None
+    missing: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's name and reading, and the user's own markers for its missing values."""
 
     name: str
-    levels: tuple[str, ...] | None = None
-    unit: str = ""
+    reading: Reading
+    missing: tuple[str, ...] = ()
 
-    def encode(self, sheet: Sheet, numbers: NumberReader) -> NDArray[np.float64]:
-        """(rows, 1), or one indicator for each level; NaN for a missing or unknown value."""
-        position = sheet.require(self.name)
-        if self.levels is None:
-            return np.array(numbers.read(position, self.unit))[:, None]
-        known = {key(level): number for number, level in enumerate(self.levels)}
-        rows = np.vstack([np.eye(len(known)), np.full(len(known), np.nan)])
-        return rows[[known.get(key(cell), -1) for cell in sheet.cells(position)]]
+    @property
+    def levels(self) -> tuple[str, ...] | None:
+        """A category's levels, each of which has an indicator."""
+        return self.reading.levels if isinstance(self.reading, Category) else None
 
 
-def levels_of(cells: list[str]) -> tuple[str, ...]:
-    """The distinct values in any letter case, sorted, each in its commonest spelling."""
-    spellings: dict[str, str] = {}
-    for cell, _ in Counter(cells).most_common():
-        if not is_missing(cell):
-            spellings.setdefault(key(cell), cell)
-    return tuple(spellings[level] for level in sorted(spellings))
+@dataclass(frozen=True)
+class Conventions:
+    """What settles 1.234 and 01/02/2024 in one file, where their own column does not."""
+
+    given: Instructions
+    delimiter: str
+    columns: Sequence[Cells]
+
+    def number(self, cells: Cells, expected: str | None = None) -> Number | None:
+        """The decimal mark is the column's, or else the user's, the file's or the delimiter's.
+
+        The delimiter is too weak a sign to overrule a mark that is `expected`.
+        """
+        if (number := as_number(cells)) is None or number.decimal:
+            return number
+        marks = {self.given.decimal} if self.given.decimal else self._marks
+        if not marks and (doubtful := doubtful_marks(cells)):
+            usual = "comma" if self.delimiter == ";" else "point"
+            if (self.delimiter == "," or doubtful == {usual}) and expected in (None, usual):
+                marks = {usual}
+        return replace(number, decimal=min(marks)) if len(marks) == 1 else number
+
+    def date(self, cells: Cells) -> Date | None:
+        """The order of day and month is the column's, or else the user's."""
+        return as_date(cells, self.given.dates)
+
+    def carry_over(self, reading: Reading, cells: Cells, delimiter: str) -> Reading:
+        """A reading from the training file, which had this `delimiter`, as it applies to this one.
+
+        Only a decimal mark or an order of dates is ever settled anew: one that was left open, or
+        one that another delimiter or the user puts in doubt. A cell such as 1.234 follows the
+        training file, and is refused where its own file speaks against that.
+        """
+        moved = delimiter != self.delimiter
+        if isinstance(reading, Date) and (moved or self.given.dates or not reading.order):
+            return self.date(cells) or reading
+        if not (isinstance(reading, Number) and (own := self.number(cells, reading.decimal))):
+            return reading
+        if moved or self.given.decimal or not reading.decimal or not doubtful_marks(cells):
+            return replace(reading, decimal=own.decimal)
+        agreed = own.decimal == reading.decimal or self._marks <= {reading.decimal}
+        return reading if agreed else replace(reading, decimal=None)
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        return {n.decimal for n in map(as_number, self.columns) if n and n.decimal}
 
 
-def classify(sheet: Sheet, numbers: NumberReader, position: int) -> tuple[Column, str | None]:
-    """The column, and any reason to leave it out: empty, constant, identifier or counter."""
-    name, cells = sheet.header[position], sheet.cells(position)
-    present = [cell for cell in cells if not is_missing(cell)]
-    distinct = set(present)
-    if not present:
-        return Column(name), "empty"
-    whole = not any("." in cell or "," in cell for cell in distinct)
-    if _IDENTIFIER_NAME.fullmatch(name) and len(distinct) == len(present) and whole:
-        return Column(name), "identifier"
-    if (unit := numeric_unit(cells)) is None:
-        column = Column(name, levels := levels_of(cells))
-        few = len(levels) <= min(MAX_LEVELS, max(len(present) / 2, min(len(present) - 1, 3)))
-        return column, "constant" if len(levels) == 1 else None if few else "identifier"
-    column, values = Column(name, unit=unit), np.array(numbers.read(position, unit))
-    if np.nanmin(values) == np.nanmax(values):
-        return column, "constant"
-    counts_rows = position == 0 and len(values) >= 10 and values[0] in (0, 1)
-    return column, "counter" if counts_rows and (np.diff(values) == 1).all() else None
+def read_as_feature(cells: Cells, conventions: Conventions, *, categorical: bool) -> Reading | None:
+    """The column's reading, or None for text that tells rows apart, such as names or codes."""
+    if categorical:
+        category = as_category(cells, verbatim=True)
+        if len(category.levels) > MAX_LEVELS:
+            raise InvalidInput(
+                f"{cells.name!r} has {len(category.levels):,} different values, but a categorical "
+                f"column may have {MAX_LEVELS}."
+            )
+        return category
+    if _is_named_identifier(cells):
+        return None
+    if reading := _quantity(cells, conventions) or conventions.date(cells):
+        return reading
+    if len(set(cells.texts)) > _SPELLINGS * MAX_LEVELS:
+        return None
+    category, present = as_category(cells), sum(map(bool, cells.texts))
+    recur = len(category.levels) <= min(MAX_LEVELS, max(present / 2, min(present - 1, 3), 1))
+    return category if recur else None
+
+
+def read_as_target(cells: Cells, conventions: Conventions, *, categorical: bool) -> Reading:
+    """Numbers for regression, or else classes."""
+    number = None if categorical or conventions.given.classify else conventions.number(cells)
+    # A few values such as 1a and 2a are classes; 1 kg and 2 kg would be more.
+    if number and (number.unit in ("", "%") or len(set(cells.texts)) > 5) and not _is_sign(cells):
+        return number
+    if len(conventions.given.targets) > 1:
+        raise InvalidInput(f"Classes such as {cells.name!r} must be the only target.")
+    levels = (category := as_category(cells, verbatim=categorical)).levels
+    if len(levels) > MAX_LEVELS or len(levels) == sum(map(bool, cells.texts)) > 5:
+        raise InvalidInput(
+            f"The target {cells.name!r} has {len(levels):,} different values such as "
+            f"{levels[0][:40]!r}: it must hold numbers, or at most {MAX_LEVELS} classes that recur."
+        )
+    return category
+
+
+def _is_named_identifier(cells: Cells) -> bool:
+    """Whether the column has distinct values, none a fraction, under a name such as id."""
+    if not _IDENTIFIER_NAME.fullmatch(cells.name):
+        return False
+    present = [text for text in cells.texts if not is_marker(text)]
+    fractions = re.search(r"(?m)^[+-]?\d*[.,]\d*[1-9]\d*$", cells.plain)
+    return len(set(present)) == len(present) > 0 and not fractions
+
+
+def counts_rows(cells: Cells, values: np.ndarray) -> bool:
+    """Whether the values go 1, 2, 3, but for the rows that were left out."""
+    if values.ndim > 1 or len(values) < 10:
+        return False
+    steps = np.diff(values)
+    in_step = (steps >= 1) & (steps <= np.diff(cells.lines)) & (steps % 1 == 0)
+    return values[0] in range(cells.lines[0]) and bool(in_step.all())
+
+
+def _quantity(cells: Cells, conventions: Conventions) -> Number | None:
+    """The reading of a column of numbers, unless they are codes or signs among others."""
+    if (number := conventions.number(cells)) is None or _is_sign(cells):
+        return None
+    misfits = {
+        shape: count
+        for shape, count in cells.shape_counts.items()
+        if not (form.unit == number.unit if (form := form_of(shape)) else is_marker(shape))
+    }
+    codes = sum(count for shape, count in misfits.items() if _CODE.match(shape))
+    if codes >= max(3, _SHARE_OF_CODES * len(cells.texts)):
+        return None
+    lettered = misfits and number.unit[:1].isalpha()  # as in 2WD, 4WD and FWD
+    return None if lettered and len(set(cells.texts)) <= min(10, len(cells.texts) / 2) else number
+
+
+def _is_sign(cells: Cells) -> bool:
+    """Whether the column's only number stands among symbols, as in 0, + and ++."""
+    symbols = {shape for shape in cells.shape_counts if shape and not any(map(str.isalnum, shape))}
+    return bool(symbols) and len({text for text in cells.texts if not is_marker(text)}) == 1

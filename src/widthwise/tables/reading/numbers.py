@@ -1,114 +1,150 @@
-"""Numbers as people write them: with either decimal mark, grouped digits, signs and symbols."""
+"""Numbers as people write them: with either decimal mark, grouped digits, signs and units."""
 
 import functools
-import math
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from widthwise.core.errors import InvalidInput
-from widthwise.tables.reading.sheet import Sheet
+from widthwise.tables.reading.cells import Cells, is_marker
 
-_MISSING = re.compile(r"|n/?a|n\.a\.|#n/a|<na>|nan|null|\\n|missing|[?.\N{EN DASH}\N{EM DASH}]|--?")
-_WITH_UNIT = re.compile(r".*\d ?([^\W\d][^\d\s]{0,7}|°[CF]?)")
-_PLAIN_MINUS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
-_SYMBOL = re.compile(r"^'|^=\"|\"$| ?[$€£¥₹] ?")
-_GROUP_MARKS = re.compile("[ ,.'\N{RIGHT SINGLE QUOTATION MARK}]")
-
-
-def _grammar(decimal: str, group: str) -> re.Pattern[str]:
-    marks = f"[{group} '\N{RIGHT SINGLE QUOTATION MARK}]"
-    whole = rf"\d*|[1-9]\d{{0,2}}(?:{marks}\d{{3}})+|[1-9]\d?(?:{marks}\d\d)+{marks}\d{{3}}"
-    return re.compile(rf"([+-]?)(?=[{decimal}]?\d)({whole})(?:[{decimal}](\d*))?([eE][+-]?\d+)?")
-
-
-_GRAMMARS = {"point": _grammar(".", ","), "comma": _grammar(",", ".")}
-
-
-def is_missing(cell: str, *, numeric: bool = False) -> bool:
-    """Whether the cell stands for no value. "None" does so only among numbers."""
-    word = cell.casefold()
-    return bool(_MISSING.fullmatch(word)) or (numeric and word == "none")
-
-
-def readings(cell: str) -> dict[str, float]:
-    """The cell's value under each decimal mark that gives it one."""
-    text = _SYMBOL.sub("", unicodedata.normalize("NFKC", cell).translate(_PLAIN_MINUS))
-    factor = 1.0
-    if text.startswith("(") and text.endswith(")"):  # accountants' minus signs
-        text, factor = text[1:-1], -1.0
-    elif text.endswith("-"):
-        text, factor = text[:-1], -1.0
-    if text.endswith("%"):
-        text, factor = text[:-1].rstrip(), factor * 100
-    values = {}
-    for mark, grammar in _GRAMMARS.items():
-        if match := grammar.fullmatch(text):
-            sign, whole, fraction, exponent = match.groups("")
-            value = float(f"{sign}0{_GROUP_MARKS.sub('', whole)}.{fraction}{exponent}")
-            if math.isfinite(value):
-                values[mark] = value / factor
-    return values
+_CURRENCY = r"[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF"
+_UNIT = r'[%‰]|(?:°|[^\W\d_²³¹⁰-₉¼-¾⅐-⅞])[^\d\s()"$€£¥₹-]{0,7}'  # the ² of 10² is none
+_FORM = re.compile(
+    rf"""(?:'|=")?                                      # a spreadsheet's "keep this as text"
+    (?P<bracket>\()?(?P<sign>[+-])?                     # brackets are accountants' minus signs
+    (?:(?P<before>{_CURRENCY})\ ?(?(sign)|(?P<late_sign>[+-])?))?
+    (?P<digits>[.,]?\d(?:[\d.,]|[ '](?=\d))*(?:[eE][+-]?\d+)?)
+    (?:\ ?(?:(?P<after>{_CURRENCY})|(?P<unit>{_UNIT})))?
+    (?(bracket)\)|(?P<last_sign>-)?)"?""",
+    re.VERBOSE,
+)
+_GRAMMARS = {
+    mark: re.compile(
+        rf"(?:\d*|(?!0)\d{{1,3}}([{group} '])(?:(?:\d{{3}}\1)*|(?:\d\d\1)+)\d{{3}})"  # or Indian
+        rf"(?:[{decimal}]\d*)?(?:[eE][+-]?\d+)?",
+        re.ASCII,
+    )
+    for mark, decimal, group in (("point", ".", ","), ("comma", ",", "."))
+}
+_BARE = {
+    "point": str.maketrans("(", "-", ",)='\" "),
+    "comma": str.maketrans("(,", "-.", ".)='\" "),
+}
 
 
-def numeric_unit(cells: list[str]) -> str | None:
-    """If most values are numbers, the unit after them, such as "kg" or ""; otherwise None."""
-    present = [cell for cell in cells if not is_missing(cell, numeric=True)]
-    sample = present[:: len(present) // 1000 + 1]
-    units = Counter(match[1] for match in map(_WITH_UNIT.fullmatch, sample) if match)
-    for unit in "", *(unit for unit, _ in units.most_common(1)):
-        if 2 * sum(bool(readings(_without(unit, cell))) for cell in sample) > len(sample):
-            return unit
-    return None
+class Form(NamedTuple):
+    """What stands around a shape's digits, and the decimal marks that fit them."""
+
+    unit: str
+    currency: str
+    marks: tuple[str, ...]
+    doubtful: str  # the mark in 1.234 or 1,234
+    minus_last: bool
 
 
-def _without(unit: str, cell: str) -> str:
-    return cell.removesuffix(unit).rstrip() if unit and not is_missing(cell) else cell
+@functools.lru_cache(maxsize=4096)
+def form_of(shape: str) -> Form | None:
+    """None unless the cell, or its shape, is a number."""
+    if not (found := _FORM.fullmatch(shape)):
+        return None
+    digits, parts = found["digits"], found.groupdict("")
+    marks = tuple(mark for mark, grammar in _GRAMMARS.items() if grammar.fullmatch(digits))
+    signs = "".join(parts[name] for name in ("bracket", "sign", "late_sign", "last_sign"))
+    if not marks or len(signs) > 1:
+        return None
+    doubtful = "" if len(marks) == 1 else "point" * ("." in digits) + "comma" * ("," in digits)
+    currency = parts["before"] or parts["after"]
+    return Form(parts["unit"], currency, marks, doubtful, bool(parts["last_sign"]))
 
 
-class NumberReader:
-    """Reads a sheet's columns. A cell such as 1,234 follows the cells that have one reading."""
+@dataclass(frozen=True)
+class Number:
+    """Numbers that all bear one `unit`, where "%" makes them hundredths.
 
-    def __init__(self, sheet: Sheet, decimal: str | None = None) -> None:
-        self._sheet, self._decimal = sheet, decimal
-        self._readings = functools.cache(readings)
+    A `decimal` of None means that no cell settled it. The `currency` may be left off a cell.
+    """
 
-    def read(self, position: int, unit: str = "") -> list[float]:
-        """A column's values, with NaN for the missing ones."""
-        cells = [_without(unit, cell) for cell in self._sheet.cells(position)]
-        mark, values = None, []
-        for row, cell in enumerate(cells):
-            options = set(self._readings(cell).values())
-            if len(options) > 1:
-                mark = mark or self._decimal_mark(cells, row, position)
-                values.append(self._readings(cell)[mark])
-            elif options or is_missing(cell, numeric=True):
-                values.append(options.pop() if options else math.nan)
-            else:
-                raise InvalidInput(
-                    f"{self._sheet.place(row, position)}, which is not a finite number: "
-                    "correct it, or empty the cell."
-                )
-        return values
+    decimal: str | None = None
+    unit: str = ""
+    currency: str = ""
+    kind: Literal["number"] = "number"
 
-    def _decimal_mark(self, cells: list[str], row: int, position: int) -> str:
-        """The mark for an ambiguous cell: the column's, else the file's, else the delimiter's."""
-        if self._decimal:
-            return self._decimal
-        sheet = self._sheet
-        marks = self._marks_in(cells) or self._marks_in(set().union(*sheet.rows))
-        if not marks and sheet.delimiter == ",":
-            marks = {"point"}
-        elif not marks:
-            mark, character = ("comma", ",") if sheet.delimiter == ";" else ("point", ".")
-            marks = {mark} if character in cells[row] else set()
-        if len(marks) != 1:
-            raise InvalidInput(
-                f"{sheet.place(row, position)}, whose mark may be for decimals or for thousands: "
-                "say which with --decimal point or --decimal comma."
+    def read(self, cells: Cells) -> np.ndarray:
+        """The values, with NaN for markers."""
+        forms = {shape: form_of(shape) for shape in cells.shape_counts}
+        # A doubtful cell comes first: it is why the others have no mark to go by.
+        for shape, form in sorted(
+            forms.items(), key=lambda item: not (item[1] and item[1].doubtful)
+        ):
+            if not (self._fits(form) if form else is_marker(shape)):
+                raise self._refusal(cells, cells.shapes.split("\n").index(shape), form)
+        values = np.fromstring(self._bare(cells.plain, forms), sep="\n")
+        if np.isinf(values).any():
+            raise cells.error(int(np.isinf(values).argmax()), "which is not a finite number")
+        return values / 100 if self.unit == "%" else values
+
+    def _fits(self, form: Form) -> bool:
+        settled = (
+            self.decimal in form.marks if self.decimal else form.marks[1:] and not form.doubtful
+        )
+        return bool(
+            settled
+            and form.unit == self.unit
+            and (not self.currency or form.currency in ("", self.currency))
+        )
+
+    def _bare(self, column: str, forms: dict[str, Form | None]) -> str:
+        """The cells as bare numbers. The whole column is edited at once, for speed."""
+        text, numbers = f"\n{column}\n", [form for form in forms.values() if form]
+        if markers := [re.escape(s).replace("9", "0") for s, form in forms.items() if not form]:
+            text = re.sub(f"\n(?:{'|'.join(markers)})(?=\n)", "\n\0", text)
+        for currency in sorted({form.currency for form in numbers} - {""}, key=len, reverse=True):
+            text = text.replace(currency, "")
+        if self.unit:
+            text = re.sub(f'{re.escape(self.unit)}(?=[-)"]*\n)', "", text)
+        text = text.translate(_BARE[self.decimal or "point"])
+        if any(form.minus_last for form in numbers):
+            text = re.sub("\n(.+)-(?=\n)", "\n-\\1", text)
+        return text.replace("\0", "nan").strip()
+
+    def _refusal(self, cells: Cells, row: int, form: Form | None) -> InvalidInput:
+        if form and form.doubtful and not self.decimal:
+            return cells.error(
+                row,
+                "whose mark may be for decimals or for thousands: say which with "
+                "--decimal point or --decimal comma",
             )
-        return marks.pop()
+        if form and self.decimal and self.decimal not in form.marks:
+            return cells.error(row, f"but the others have a decimal {self.decimal}: correct it")
+        unit = self.unit or self.currency
+        return cells.misfit(row, f"numbers in {unit}" if unit else "plain numbers")
 
-    def _marks_in(self, cells: Iterable[str]) -> set[str]:
-        return {mark for cell in cells if len(found := self._readings(cell)) == 1 for mark in found}
+
+def as_number(cells: Cells) -> Number | None:
+    """If most of the column's values are numbers, their reading as far as the column shows it."""
+    units, currencies, marks = Counter[str](), Counter[str](), Counter[str]()
+    present = 0
+    for shape, count in cells.shape_counts.items():
+        if form := form_of(shape):
+            units[form.unit] += count
+            currencies[form.currency] += count * bool(form.currency)
+            marks[form.marks[0]] += count * (len(form.marks) == 1)
+        present += count * bool(form or not is_marker(shape))
+    unit = _commonest(units)
+    # Percentages among plain numbers are an error to name, and do not make the column text.
+    if 2 * sum(units[name] for name in {"", "%", unit}) <= present:
+        return None
+    return Number(_commonest(marks) or None, unit, _commonest(currencies))
+
+
+def doubtful_marks(cells: Cells) -> set[str]:
+    """The marks in those cells that, like 1.234, have two readings."""
+    return {form.doubtful for form in map(form_of, cells.shape_counts) if form} - {""}
+
+
+def _commonest(counts: Counter[str]) -> str:
+    return max(+counts, key=counts.__getitem__, default="")

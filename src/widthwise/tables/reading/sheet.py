@@ -4,104 +4,92 @@ import csv
 import difflib
 import io
 import itertools
-import re
-import unicodedata
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from widthwise.core.errors import InvalidInput
+from widthwise.tables.reading import footers
+from widthwise.tables.reading.cells import Cells, tidy, typed
 
 MAX_MEGABYTES = 100
-_DELIMITERS = ",;\t"
 _ROWS_SEARCHED = 200
-_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x1f\x7f-\x9f\u200b\u2060\ufeff]")
-_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
-
-_Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table of text. `lines` says where in the file each row starts."""
+    """A file's table as columns of text. One with a single column has no `delimiter`."""
 
     name: str
     delimiter: str
-    header: list[str]
-    rows: list[list[str]]
-    lines: list[int]
+    columns: list[Cells]
     remarks: list[str]
 
-    def position(self, column: str) -> int | None:
-        """Where the column of this name is, in any letter case."""
-        exact = [i for i, name in enumerate(self.header) if name == tidy(column)]
-        found = exact or [i for i, name in enumerate(self.header) if key(name) == key(column)]
+    def find(self, name: str) -> Cells | None:
+        """The column of this name, in any letter case, and with or without its spaces."""
+        (name,) = tidy([name])
+        found = self._by_key.get(_key(name), [])
+        found = [cells for cells in found if cells.name == name] or found
         if len(found) > 1:
-            raise InvalidInput(
-                f"{self.name} has {len(found)} columns named {column!r}: rename one."
-            )
+            raise InvalidInput(f"{self.name} has {len(found)} columns named {name!r}: rename one.")
         return found[0] if found else None
 
-    def require(self, column: str) -> int:
-        """The position of a column that must be there."""
-        if (position := self.position(column)) is None:
-            raise _no_such_column(self.name, column, self.header)
-        return position
+    def require(self, name: str) -> Cells:
+        """A column that must be there."""
+        if (cells := self.find(name)) is None:
+            raise _no_such_column(self.name, name, [cells.name for cells in self.columns])
+        return cells
 
-    def cells(self, position: int) -> list[str]:
-        """One column, top to bottom."""
-        return [row[position] for row in self.rows]
-
-    def place(self, row: int, position: int) -> str:
-        """A cell and its content, as a message names them."""
-        column, cell = self.header[position], self.rows[row][position]
-        return f"{self.name}, line {self.lines[row]}, column {column!r} holds {cell[:40]!r}"
+    @cached_property
+    def _by_key(self) -> dict[str, list[Cells]]:
+        columns = defaultdict(list)
+        for cells in self.columns:
+            columns[_key(cells.name)].append(cells)
+        return columns
 
 
-def tidy(cell: str) -> str:
-    """The cell with plain, single spaces, and no characters that a terminal would act on."""
-    if not (cell.isascii() and cell.isprintable()):
-        cell = _INVISIBLE.sub("", " ".join(unicodedata.normalize("NFC", cell).split()))
-    return " ".join(cell.split())
-
-
-def key(text: str) -> str:
-    """What is equal for two spellings of one name or level."""
-    return unicodedata.normalize("NFKC", tidy(text)).casefold().removesuffix(".")
-
-
-def read_sheet(path: Path, names: Collection[str], encoding: str = "utf-8") -> Sheet:
+def read_sheet(
+    path: Path, names: Collection[str], encoding: str = "utf-8", *, predicting: bool = False
+) -> Sheet:
     """The table whose header holds `names`, or as many of them as any row does."""
-    text = _read_text(path, encoding)
-    try:
-        delimiter, header_line = _find_header(path.name, text, names)
-        found = [row for row in _rows(text, delimiter) if row[0] >= header_line]
-    except csv.Error as error:
-        raise InvalidInput(
-            f"{path.name} is not a CSV table, or a quote is left open: {error}."
-        ) from error
-    (_, raw_header), *body = found
-    for line, cells in found:
-        if any("\n" in cell and cell.count(delimiter) >= len(raw_header) - 1 for cell in cells):
-            raise InvalidInput(f"{path.name}, line {line}, opens a quote that swallows later rows.")
-    header, remarks = [tidy(cell) for cell in raw_header], []
-    rows = [(line, [tidy(cell) for cell in cells]) for line, cells in body]
-    rows = [(line, cells) for line, cells in rows if any(cells) and cells != header]
-    while rows and _is_footer(rows[-1][1], len(header), [cells for _, cells in rows[:-1][:50]]):
-        remarks.append(f"Left out line {rows.pop()[0]} of {path.name}, a footer.")
+    file, text = path.name, _read_text(path, encoding)
+    csv.field_size_limit(MAX_MEGABYTES * 10**6)  # to the wrong delimiter, a wide row is one cell
+    stream = io.StringIO(text, newline=None)
+    # A header of one cell fits any delimiter. The comma comes last, to leave 2,5 in one piece.
+    delimiters = "\t;," if "\t" in text else ";,"
+    delimiter, header_line, header = _find_header(file, stream, delimiters, names)
+    rows, lines, remarks = _body(file, stream, delimiter, header_line, header)
+    header = list(tidy(header))
+    for _ in range(min(len(rows), _ROWS_SEARCHED) if len(header) > 1 else 0):
+        if not footers.is_note(rows, predicting=predicting):
+            break
+        remarks.append(f"Left out line {lines.pop()} of {file}, a note.")
+        rows.pop()
     if not rows:
-        raise InvalidInput(f"{path.name} has a header but no rows.")
-    for line, cells in rows:
-        if any(cells[len(header) :]):
+        raise InvalidInput(f"{file} has a header but no rows.")
+    if _has_row_names(rows, len(header), delimiter, text):
+        header.insert(0, "")
+    for line, row in zip(lines, rows, strict=True):
+        if len(row) > len(header) and any(tidy(row[len(header) :])):
             raise InvalidInput(
-                f"{path.name}, line {line}, has {_reach(cells)} cells but the header has "
-                f"{len(header)}: quote any cell that holds a {delimiter!r}."
+                f"{file}, line {line}, has {len(row)} cells but the header has {len(header)}: "
+                f"quote any cell that holds a {delimiter!r}."
             )
-        cells[:] = cells[: len(header)] + [""] * (len(header) - len(cells))
-    header = [name or f"(column {number})" for number, name in enumerate(header, 1)]
-    return Sheet(
-        path.name, delimiter, header, [r for _, r in rows], [line for line, _ in rows], remarks
-    )
+    padded = itertools.zip_longest(header, *rows, fillvalue="")
+    columns = [
+        Cells(file, texts[0] or f"(column {number})", tidy(texts[1:]), lines)
+        for number, texts in enumerate(itertools.islice(padded, len(header)), 1)
+        if any(texts)
+    ]
+    if summaries := footers.summary_rows(columns, predicting=predicting):
+        remarks += [f"Left out line {line} of {file}, a summary." for line in lines[-summaries:]]
+        kept = [line < lines[-summaries] for line in lines]
+        columns = [cells.take(kept) for cells in columns]
+    elif footers.is_labelled(columns, len(lines) - 1):
+        remarks.append(f"Kept line {lines[-1]} of {file}: its numbers do not sum up the others.")
+    return Sheet(file, delimiter if len(header) > 1 else "", columns, remarks)
 
 
 def _read_text(path: Path, encoding: str) -> str:
@@ -126,49 +114,81 @@ def _read_text(path: Path, encoding: str) -> str:
     return text.removeprefix("\ufeff")
 
 
-def _rows(text: str, delimiter: str) -> Iterator[_Row]:
-    """The rows that are not empty, each with the line on which it starts."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+def _rows(text: io.StringIO, delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
+    """Each row's first and last line, and its cells."""
+    text.seek(0)
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
     line = 1
     for cells in reader:
-        if any(cells):
-            yield line, cells
+        yield line, reader.line_num, cells
         line = reader.line_num + 1
 
 
-def _find_header(file: str, text: str, names: Collection[str]) -> tuple[str, int]:
-    """The delimiter and line of the first row with most of `names`; a title is a shorter row."""
-    wanted = {key(name) for name in names}
-    candidates = [
-        (len(wanted.intersection(map(key, cells))), _reach(cells), -line, delimiter, cells)
-        for delimiter in _DELIMITERS
-        for line, cells in itertools.islice(_rows(text, delimiter), _ROWS_SEARCHED)
-    ]
+def _find_header(
+    file: str, text: io.StringIO, delimiters: str, names: Collection[str]
+) -> tuple[str, int, list[str]]:
+    """The delimiter, line and cells of the first row with most of `names`.
+
+    A title that holds a name has fewer cells, and a data row has fewer words.
+    """
+    wanted, candidates = {_key(name) for name in tidy(list(names))}, []
+    for delimiter in delimiters:
+        for line, _, cells in itertools.islice(_rows(text, delimiter), _ROWS_SEARCHED):
+            if keys := [_key(cell) for cell in tidy(cells) if cell]:
+                matches = len(wanted.intersection(keys))
+                words = matches and sum(key[0].isalpha() for key in keys)
+                candidates.append(((matches, words, len(keys), -line), delimiter, cells))
     if not candidates:
         raise InvalidInput(f"{file} is empty.")
-    matches, _, line, delimiter, _ = max(candidates, key=lambda candidate: candidate[:3])
+    (matches, *_, line), delimiter, header = max(candidates, key=lambda found: found[0])
     if not matches:
-        early = sorted(candidates, key=lambda candidate: -candidate[2])[:30]
-        cells = [tidy(cell) for *_, row in early for cell in row]
-        raise _no_such_column(file, next(iter(names)), cells)
-    return delimiter, -line
+        early = sorted(candidates, key=lambda found: -found[0][-1])[:30]
+        seen = [cell for *_, row in early for cell in tidy(row)]
+        raise _no_such_column(file, next(iter(names)), seen)
+    return delimiter, -line, header
 
 
-def _reach(cells: list[str]) -> int:
-    """The number of cells up to the last that is not empty."""
-    return max((number for number, cell in enumerate(cells, 1) if cell), default=0)
+def _body(
+    file: str, text: io.StringIO, delimiter: str, header_line: int, header: list[str]
+) -> tuple[list[tuple[str, ...]], list[int], list[str]]:
+    """The rows under the header that hold anything, their lines, and remarks on the others."""
+    rows, lines, skipped = [], [], []
+    for line, last_line, cells in _rows(text, delimiter):
+        if line < header_line:
+            continue
+        if last_line > line and any(
+            "\n" in cell and cell.count(delimiter) >= len(header) - 1 for cell in cells
+        ):
+            raise InvalidInput(f"{file}, line {line}, opens a quote that swallows later rows.")
+        # A lone "" is how pandas writes a missing value in a table of one column.
+        if (any(map(str.strip, cells)) or len(cells) == len(header) == 1) and cells != header:
+            rows.append(tuple(cells))  # the garbage collector soon stops visiting tuples of text
+            lines.append(line)
+        elif line > header_line and (cells or len(header) == 1):
+            skipped.append(line)
+    among = [line for line in skipped if lines and line < lines[-1]]
+    listed = ", ".join(map(str, among[:5])) + ", ..." * (len(among) > 5)
+    remark = f"Left out empty rows or repeated headers in {file}, at line {listed}."
+    return rows, lines, [remark] if among else []
 
 
-def _is_footer(cells: list[str], columns: int, earlier: list[list[str]]) -> bool:
-    """Whether a last row is a spreadsheet's totals or a line of prose."""
-    if any(row[0] == cells[0] for row in earlier):
+def _has_row_names(rows: Sequence[Sequence[str]], width: int, delimiter: str, text: str) -> bool:
+    """Whether each row starts with a name that has no heading, as R writes them."""
+    if any(len(row) != width + 1 for row in rows) or not any(row[-1].strip() for row in rows):
         return False
-    prose = columns > 1 and _reach(cells) == 1 and not re.fullmatch(r"[\w.,+-]+", cells[0])
-    return prose or bool(_SUMMARY.fullmatch(cells[0]))
+    names = [row[0] for row in rows]
+    # An unquoted decimal comma in each row would look the same, so commas need more proof.
+    counted = names == [str(number + 1) for number in range(len(rows))] and len(rows) >= 5
+    proven = delimiter != "," or counted or f'"{names[0]}",' in text
+    return proven and len(set(names)) == len(names)
+
+
+def _key(name: str) -> str:
+    return typed(name).casefold().replace("_", "").replace(" ", "") or name
 
 
 def _no_such_column(file: str, name: str, cells: list[str]) -> InvalidInput:
-    spellings = {key(cell): cell for cell in cells}
-    nearest = difflib.get_close_matches(key(name), spellings, n=1)
+    spellings = {_key(cell): cell for cell in cells}
+    nearest = difflib.get_close_matches(_key(name), spellings, n=1)
     hint = f"; did you mean {spellings[nearest[0]]!r}?" if nearest else "."
     return InvalidInput(f"{file} has no column named {name!r}{hint}")

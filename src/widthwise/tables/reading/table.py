@@ -3,39 +3,31 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from widthwise.core.errors import InvalidInput
-from widthwise.tables.reading.columns import MAX_LEVELS, Column, classify, levels_of
-from widthwise.tables.reading.numbers import NumberReader, is_missing, numeric_unit
-from widthwise.tables.reading.sheet import Sheet, key, read_sheet
+from widthwise.tables.reading import columns, levels
+from widthwise.tables.reading.cells import Cells, tidy
+from widthwise.tables.reading.columns import Column, Conventions, Instructions
+from widthwise.tables.reading.dates import Date, as_text
+from widthwise.tables.reading.levels import Category
+from widthwise.tables.reading.numbers import Number
+from widthwise.tables.reading.sentinels import refuse_sentinels
+from widthwise.tables.reading.sheet import Sheet, read_sheet
 
-_REASONS = {
-    "empty": "it is empty",
-    "constant": "it is constant",
-    "identifier": "it looks like an identifier",
-    "counter": "it counts the rows, like an identifier",
-}
-
-
-class Reading(NamedTuple):
-    """The user's instructions for reading files."""
-
-    targets: Sequence[str]
-    ignore: Sequence[str] = ()
-    classify: bool = False
-    encoding: str = "utf-8"
-    decimal: str | None = None
+_IDENTIFIER, _COUNTER = "it looks like an identifier", "it counts the rows, like an identifier"
 
 
-class Schema(NamedTuple):
-    """What the training table's columns are. A target with levels makes it classification."""
+@dataclass(frozen=True)
+class Schema:
+    """All that is needed to read a test file as the training file was read: plain data."""
 
-    features: list[Column]
-    targets: list[Column]
-    identifiers: list[str]
+    features: tuple[Column, ...]
+    targets: tuple[Column, ...]
+    identifiers: tuple[str, ...] = ()
+    delimiter: str = ","
 
     @property
     def classes(self) -> tuple[str, ...] | None:
@@ -49,7 +41,6 @@ class Table:
 
     Attributes:
         y: (rows,) for one numeric target, (rows, targets) for several, or each row's label.
-        known: Which rows have all their targets.
         lines: Each row's line in its file.
         identifiers: The text of the identifier columns, by name.
     """
@@ -57,124 +48,161 @@ class Table:
     schema: Schema
     x: np.ndarray
     y: np.ndarray
-    known: np.ndarray
     lines: np.ndarray
     identifiers: dict[str, np.ndarray]
     remarks: list[str]
 
+    @property
+    def known(self) -> np.ndarray:
+        """Which rows have all their targets."""
+        return _known(self.y)
+
     def take(self, rows: np.ndarray) -> Self:
         """The table of these rows alone."""
-        arrays = {name: getattr(self, name)[rows] for name in ("x", "y", "known", "lines")}
+        arrays = {name: getattr(self, name)[rows] for name in ("x", "y", "lines")}
         identifiers = {name: cells[rows] for name, cells in self.identifiers.items()}
         return replace(self, identifiers=identifiers, **arrays)
 
 
-def read_training_table(path: Path, reading: Reading) -> Table:
-    """Read a table and work out its schema. Rows without a target are left out."""
-    sheet = read_sheet(path, reading.targets, reading.encoding)
-    positions = list(dict.fromkeys(sheet.require(name) for name in reading.targets))
-    excluded = {*positions, *(sheet.require(name) for name in reading.ignore)}
-    sheet = _with_targets(sheet, positions)
-    numbers = NumberReader(sheet, reading.decimal)
-    targets = [_target(sheet, position, reading) for position in positions]
-    others = [p for p in range(len(sheet.header)) if p not in excluded]
-    columns = [classify(sheet, numbers, position) for position in others]
-    if all(reason for _, reason in columns):  # then the rows' order is all there is to go by
-        columns = [(column, None if why == "counter" else why) for column, why in columns]
-    left_out = [(column.name, _REASONS[reason]) for column, reason in columns if reason]
-    sheet.remarks.extend(f"Left out column {name!r}: {why}." for name, why in left_out)
-    features = [column for column, reason in columns if not reason]
+def read_training_table(path: Path, given: Instructions) -> Table:
+    """Read a table and decide its schema. Rows without a target are left out."""
+    sheet = read_sheet(path, given.targets, given.encoding)
+    target_names, ignored, categorical = (
+        dict.fromkeys(sheet.require(name).name for name in names)
+        for names in (given.targets, given.ignore, given.categorical)
+    )
+    others = [c.name for c in sheet.columns if c.name not in target_names and c.name not in ignored]
+    markers = _markers(sheet, given.missing)
+    texts = {name: sheet.require(name).without(markers[name]) for name in (*target_names, *others)}
+    conventions = Conventions(given, sheet.delimiter, list(texts.values()))
+
+    targets, answers = [], []
+    for name in target_names:
+        reading = columns.read_as_target(texts[name], conventions, categorical=name in categorical)
+        targets.append(Column(name, reading, markers[name]))
+        answers.append(_target_values(targets[-1], texts[name]))
+        _review(targets[-1], texts[name], answers[-1], sheet.remarks)
+    known = _known(y := _joined(answers))
+    if known.sum() < 2:
+        raise InvalidInput(f"{sheet.name} needs at least two rows with a target.")
+    if not known.all():
+        gaps = _gaps(sheet.require(targets[0].name), ~known, "row", ~_known(answers[0]))
+        sheet.remarks.append(f"Left out {gaps} without a target.")
+
+    kept, features, parts, left_out = known.tolist(), [], [], {}
+    for name in others:
+        cells = texts[name].take(kept)
+        found = columns.read_as_feature(cells, conventions, categorical=name in categorical)
+        if found is None or found == Category(()):
+            left_out[name] = "it is empty" if found else _IDENTIFIER
+        elif not _varies(values := found.read(cells)):
+            left_out[name] = "it is constant"
+        else:
+            features.append(Column(name, found, markers[name]))
+            parts.append(values)
+            _review(features[-1], cells, values, sheet.remarks)
     if not features:
         raise InvalidInput(
             f"{sheet.name} has no column to predict from: "
-            "the others are missing, constant or text with too many values."
+            "the others are empty, constant or text with too many values."
         )
-    identifiers = [column.name for column, why in columns if why in ("identifier", "counter")]
-    return _encode(sheet, numbers, Schema(features, targets, identifiers))
+    # A counter is kept when the rows' order is all there is to go by.
+    first = sheet.columns[0].take(kept)
+    if len(parts) > 1 and features[0].name == first.name and columns.counts_rows(first, parts[0]):
+        left_out[first.name] = _COUNTER
+        del features[0], parts[0]
+    sheet.remarks.extend(f"Left out column {name!r}: {why}." for name, why in left_out.items())
+    identifiers = tuple(name for name, why in left_out.items() if why in (_IDENTIFIER, _COUNTER))
+    schema = Schema(tuple(features), tuple(targets), identifiers, sheet.delimiter)
+    sheet = replace(sheet, columns=[cells.take(kept) for cells in sheet.columns])
+    return _table(sheet, schema, parts, y[known])
 
 
-def read_test_table(path: Path, schema: Schema, reading: Reading) -> Table:
+def read_test_table(path: Path, schema: Schema, given: Instructions) -> Table:
     """Read the training table's columns by name. The targets may be absent; every row is kept."""
-    sheet = read_sheet(path, [column.name for column in schema.features], reading.encoding)
-    return _encode(sheet, NumberReader(sheet, reading.decimal), schema)
+    names = [column.name for column in schema.features]
+    sheet = read_sheet(path, names, given.encoding, predicting=True)
+    conventions = Conventions(given, sheet.delimiter or schema.delimiter, sheet.columns)
+    blank = replace(sheet.columns[0], texts=[""] * len(sheet.columns[0].texts))
+    owners = {column.name for column in (*schema.features, *schema.targets)}
+
+    def find(column: Column, *, required: bool) -> tuple[Column, Cells]:
+        cells = sheet.require(column.name) if required else sheet.find(column.name)
+        if cells and cells.name != column.name and cells.name in owners:  # x is not X here
+            if required:
+                raise InvalidInput(f"{sheet.name} has no column named {column.name!r}.")
+            cells = None
+        cells = cells.without(column.missing) if cells else blank
+        reading = conventions.carry_over(column.reading, cells, schema.delimiter)
+        return replace(column, reading=reading), cells
+
+    features = [find(column, required=True) for column in schema.features]
+    y = _joined([_target_values(*find(column, required=False)) for column in schema.targets])
+    return _table(sheet, schema, [column.reading.read(cells) for column, cells in features], y)
 
 
 def table_of(x: np.ndarray, y: np.ndarray, target: str) -> Table:
     """The table of numbers that are already in memory."""
-    schema = Schema([Column(str(n)) for n in range(x.shape[1])], [Column(target)], [])
-    return Table(schema, x, y, np.full(len(x), True), np.arange(1, len(x) + 1), {}, [])
+    features = tuple(Column(str(number), Number()) for number in range(x.shape[1]))
+    return Table(Schema(features, (Column(target, Number()),)), x, y, np.arange(len(x)) + 1, {}, [])
 
 
-def hold_out(table: Table, seed: int) -> tuple[Table, Table]:
-    """Four fifths of the rows to learn from, and a seeded fifth to test on, both in file order."""
-    if (rows := len(table.x)) < 5:
-        raise InvalidInput(f"{rows} rows are too few to hold out a fifth: give 5, or use --test.")
-    order = np.random.default_rng(seed).permutation(rows)
-    tested = round(rows / 5)
-    return table.take(np.sort(order[tested:])), table.take(np.sort(order[:tested]))
+def _markers(sheet: Sheet, missing: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """The user's markers, for each column."""
+    markers: dict[str, tuple[str, ...]] = {cells.name: () for cells in sheet.columns}
+    for marker in tidy(missing):
+        name, equals, own = marker.partition("=")
+        for column in [sheet.require(name).name] if name and equals else markers:
+            markers[column] += (own if name and equals else marker,)
+    return markers
 
 
-def _with_targets(sheet: Sheet, positions: list[int]) -> Sheet:
-    numeric = {p: numeric_unit(sheet.cells(p)) is not None for p in positions}
-    kept = [
-        number
-        for number, row in enumerate(sheet.rows)
-        if not any(is_missing(row[p], numeric=numeric[p]) for p in positions)
-    ]
-    if len(kept) < 2:
-        raise InvalidInput(f"{sheet.name} needs at least two rows with a target.")
-    if dropped := len(sheet.rows) - len(kept):
-        sheet.remarks.append(f"Left out {_count(dropped, 'row')} without a target.")
-    return replace(sheet, rows=[sheet.rows[n] for n in kept], lines=[sheet.lines[n] for n in kept])
+def _review(column: Column, cells: Cells, values: np.ndarray, remarks: list[str]) -> None:
+    """Say where a column might have been read otherwise, or stop at a likely misreading."""
+    if isinstance(column.reading, Category):
+        remarks.extend(levels.doubts(column.reading, cells))
+    elif isinstance(column.reading, Date):
+        first, last = as_text(np.nanmin(values)), as_text(np.nanmax(values))
+        remarks.append(f"Read {column.name!r} as dates, from {first} to {last}.")
+    elif "" not in column.missing:
+        refuse_sentinels(cells, values)
 
 
-def _target(sheet: Sheet, position: int, reading: Reading) -> Column:
-    name = sheet.header[position]
-    unit, levels = numeric_unit(sheet.cells(position)), levels_of(sheet.cells(position))
-    # A few values such as 1a and 2a are classes; 1 kg and 2 kg would be more.
-    if unit is not None and not reading.classify and (not unit or len(levels) > 5):
-        return Column(name, unit=unit)
-    if len(reading.targets) > 1:
-        raise InvalidInput(f"Classes such as {name!r} must be the only target.")
-    if len(levels) > MAX_LEVELS or len(levels) == len(sheet.rows) > 5:
-        raise InvalidInput(
-            f"The target {name!r} has {len(levels)} different values such as {levels[0][:40]!r}: "
-            f"it must hold numbers, or at most {MAX_LEVELS} classes that recur."
-        )
-    return Column(name, levels)
+def _target_values(column: Column, cells: Cells) -> np.ndarray:
+    if isinstance(column.reading, Category):
+        spellings = column.reading.spellings(cells)
+        return np.array([spellings[text] for text in cells.texts], object)
+    return column.reading.read(cells)
 
 
-def _encode(sheet: Sheet, numbers: NumberReader, schema: Schema) -> Table:
-    parts = [column.encode(sheet, numbers) for column in schema.features]
+def _joined(targets: list[np.ndarray]) -> np.ndarray:
+    return targets[0] if len(targets) == 1 else np.column_stack(targets)
+
+
+def _known(y: np.ndarray) -> np.ndarray:
+    return y != "" if y.dtype == object else ~np.isnan(y.reshape(len(y), -1)).any(axis=1)
+
+
+def _varies(values: np.ndarray) -> bool:
+    return bool(np.any(np.fmin.reduce(values) < np.fmax.reduce(values)))
+
+
+def _table(sheet: Sheet, schema: Schema, parts: list[np.ndarray], y: np.ndarray) -> Table:
     for column, part in zip(schema.features, parts, strict=True):
-        if gaps := int(np.isnan(part[:, 0]).sum()):
-            kind = "missing" if column.levels is None else "missing or unknown"
+        if not (known := _known(part)).all():
+            kind = "missing value" if column.levels is None else "missing or unknown value"
             sheet.remarks.append(
-                f"Imputed {_count(gaps, f'{kind} value')} of {column.name!r} in {sheet.name} "
-                "by the training average."
+                f"Imputed {_gaps(sheet.require(column.name), ~known, kind, ~known)} of "
+                f"{column.name!r} in {sheet.name} by the training average."
             )
-    present = {name: sheet.position(name) for name in schema.identifiers}
-    identifiers = {n: np.array(sheet.cells(p), object) for n, p in present.items() if p is not None}
-    y, known = _targets(sheet, numbers, schema)
-    lines = np.array(sheet.lines)
-    return Table(schema, np.hstack(parts), y, known, lines, identifiers, sheet.remarks)
+    present = {name: sheet.find(name) for name in schema.identifiers}
+    identifiers = {name: np.array(cells.texts, object) for name, cells in present.items() if cells}
+    lines = np.array(sheet.columns[0].lines)
+    return Table(schema, np.column_stack(parts), y, lines, identifiers, sheet.remarks)
 
 
-def _targets(sheet: Sheet, numbers: NumberReader, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
-    """The targets, and which rows have them all."""
-    positions = [sheet.position(column.name) for column in schema.targets]
-    if schema.classes is not None:
-        cells = [""] * len(sheet.rows) if positions[0] is None else sheet.cells(positions[0])
-        spellings = {key(level): level for level in schema.classes}
-        labels = ["" if is_missing(cell) else spellings.get(key(cell), cell) for cell in cells]
-        return np.array(labels, object), np.array(labels, object) != ""
-    absent, columns = (
-        np.full((len(sheet.rows), 1), np.nan),
-        zip(schema.targets, positions, strict=True),
-    )
-    y = np.hstack([absent if p is None else c.encode(sheet, numbers) for c, p in columns])
-    return y[:, 0] if len(positions) == 1 else y, np.isfinite(y.sum(axis=1))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def _gaps(cells: Cells, rows: np.ndarray, noun: str, shown: np.ndarray) -> str:
+    """A count of rows, with the first few things that the `shown` cells held."""
+    texts = dict.fromkeys(cells.texts[row][:20] for row in np.flatnonzero(shown).tolist())
+    examples = ", ".join([repr(text) for text in texts if text][:3])
+    return f"{rows.sum():,} {noun}{'s' * int(rows.sum() != 1)}{examples and f' ({examples})'}"
