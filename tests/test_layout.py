@@ -16,9 +16,11 @@ LEVELS = [
     {"studies"},
     {"tables"},
     {"bayes", "training"},
+    {"routes"},
     {"prior"},
     {"gaussian"},
     {"simulate"},
+    {"models"},
     {"networks"},
     {"core"},
 ]

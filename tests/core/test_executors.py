@@ -48,7 +48,7 @@ def test_results_come_in_order_and_few_tasks_run_ahead():
 
 
 def test_a_fit_outlives_its_executor(monkeypatch):
-    monkeypatch.setattr("widthwise.simulate.trainers.ensemble._KEPT_BYTES", 1)
+    monkeypatch.setattr("widthwise.simulate.trainers.ensemble._KEPT_SHARE", 0)
     with ThreadPoolExecutor(3) as pool:
         fit = simulate.trained(NET, X, Y, networks=100, executor=pool)
     assert np.array_equal(numbers(fit), numbers(simulate.trained(NET, X, Y, networks=100)))

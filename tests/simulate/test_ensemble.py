@@ -50,9 +50,9 @@ def test_predictions_are_the_moments_of_the_networks():
 
 def test_networks_that_are_not_kept_give_the_same_numbers(monkeypatch):
     kept = simulate.trained(NET, X, Y, networks=200)
-    monkeypatch.setattr(ensemble, "_KEPT_BYTES", 1)
+    monkeypatch.setattr(ensemble, "_KEPT_SHARE", 0)
     few, many = (simulate.trained(NET, X, Y, networks=count) for count in (200, 6000))
-    assert len(pickle.dumps(many)) < 1.01 * len(pickle.dumps(few)) < len(pickle.dumps(kept)) / 5
+    assert len(pickle.dumps(many)) < 1.01 * len(pickle.dumps(few)) < len(pickle.dumps(kept))
     restored = pickle.loads(pickle.dumps(few)).predict(X_TEST)
     assert np.array_equal(restored.variance, kept.predict(X_TEST).variance)
     few.predict(X_TEST).variance[:] = 0

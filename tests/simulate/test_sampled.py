@@ -70,8 +70,8 @@ def test_the_likelihood_and_its_force(widths):
 
     @jax.jit
     def both(at):
-        arguments = target.net.phi, target.data, at
-        automatic = jax.value_and_grad(marginal.log_likelihood, 2)(*arguments)
+        arguments = target.data, at
+        automatic = jax.value_and_grad(marginal.log_likelihood, 1)(*arguments)
         return *automatic, marginal.force(*arguments), marginal.features(*arguments)[:6]
 
     with jax.enable_x64(True):

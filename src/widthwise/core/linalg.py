@@ -4,6 +4,7 @@ Factorisations call LAPACK through SciPy: it works in place and needs no compila
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -116,6 +117,25 @@ def spectrum(kernel: Floats, *, overwrite: bool = False) -> tuple[Floats, Floats
     )
     resolved = values > _EPS * max(math.sqrt(len(kernel)), 16) * max(values[-1], 0.0)
     return np.where(resolved, values, 0.0), vectors
+
+
+def largest_eigenvalue(apply: Callable[[Floats], Floats], size: int, steps: int) -> float:
+    """Of a symmetric map, from below, by so many Lanczos steps; NaN if the map overflows."""
+    basis, images = np.zeros((0, size)), []
+    vector = np.random.default_rng(0).normal(1, 1, size)
+    for _ in range(min(steps, size)):
+        vector /= np.abs(vector).max()
+        for _ in range(2):  # once is not enough in floating point
+            vector -= basis @ vector @ basis
+        if (length := np.linalg.norm(vector)) < 1e-10:
+            break
+        basis = np.vstack([basis, vector / length])
+        images.append(apply(basis[-1]))
+        if not np.isfinite(vector := np.array(images[-1], np.float64)).all():
+            return math.nan
+        if not vector.any():
+            break
+    return float(np.linalg.eigvalsh(basis @ np.transpose(images))[-1])
 
 
 def principal_root(kernel: Floats) -> Floats:

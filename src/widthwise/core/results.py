@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from widthwise.core.accuracy import UNKNOWN, Error
 from widthwise.core.arrays import Floats, blocks, in_float64
-from widthwise.core.checks import as_rows
+from widthwise.core.checks import as_count, as_rows
 from widthwise.core.errors import OutOfRange
-from widthwise.core.limits import require_memory
+from widthwise.core.limits import require_host_memory, require_memory
+from widthwise.core.linalg import principal_root
+from widthwise.core.quotes import Considered
 
 _ROWS_SHOWN = 8
 
@@ -25,6 +28,7 @@ class Prediction:
         covariance: (rows, rows) or (rows, outputs, rows, outputs), if it was asked for.
         method: What produced the numbers; "simulated" for real networks.
         expansion_parameter: The size of the finite-width correction.
+        error: The fit's estimated distance from real networks, all causes together.
         terms: Named parts that add up to `mean`, where the method has them.
     """
 
@@ -35,6 +39,7 @@ class Prediction:
     covariance: Floats | None
     method: str
     expansion_parameter: float
+    error: Error = UNKNOWN
     terms: dict[str, Floats] = field(default_factory=dict)
 
     @property
@@ -47,7 +52,8 @@ class Prediction:
         means, stds = self.mean.reshape(rows, -1), self.std.reshape(rows, -1)
         lines = [
             f"Prediction for {rows:,} rows (method {self.method}, "
-            f"expansion parameter {self.expansion_parameter:.2g}), as mean ± std:"
+            f"error {self.error.mean:.2g} in the mean and {self.error.variance:.2g} in the "
+            "variance), as mean ± std:"
         ]
         for row in range(min(rows, _ROWS_SHOWN)):
             cells = (f"{m:>11.5g} ± {s:<9.3g}" for m, s in zip(means[row], stds[row], strict=True))
@@ -78,10 +84,15 @@ class Fit(ABC):
     Attributes:
         method: What produces the predictions; "simulated" for real networks.
         expansion_parameter: The size of the finite-width correction; 0 at infinite width.
+        error: The estimated distance from real networks, on probe rows among the training rows.
+            It is NaN where a method that was asked for by name cannot know it.
+        considered: What each method would have cost and reached, or why it does not apply.
     """
 
     method: str
     expansion_parameter: float = 0.0
+    error: Error = UNKNOWN
+    considered: Considered = Considered()
 
     def __init__(self, x: Floats, y: Floats) -> None:
         """Note the shapes of the checked training data, with `y` in the user's form."""
@@ -94,6 +105,10 @@ class Fit(ABC):
     @abstractmethod
     def _moments(self, x_test: Floats, covariance: bool) -> Moments:
         """The moments at checked test rows. No row's mean or variance may depend on the others."""
+
+    def _moments_on_the_way(self, x_test: Floats) -> list[Moments]:
+        """The moments at each time at which training was stopped, for sums over these rows."""
+        return [self._moments(x_test, False)]
 
     @in_float64
     def predict(self, x_test: ArrayLike, *, covariance: bool = False) -> Prediction:
@@ -120,8 +135,29 @@ class Fit(ABC):
             joint,
             self.method,
             self.expansion_parameter,
+            self.error,
             shaped,
         )
+
+    @in_float64
+    def sample(self, x_test: ArrayLike, draws: int = 20, *, seed: int = 0) -> Floats:
+        """Outputs of single networks at the rows of `x_test`, as (draws, *mean.shape).
+
+        They are real networks' where the fit holds enough, and otherwise Gaussian with the
+        predicted mean and covariance.
+        """
+        x_test, draws = as_rows(x_test, "x_test", self._row_shape), as_count(draws, "draws")
+        rng = np.random.default_rng(as_count(seed, "seed", at_least=0))
+        cells = len(x_test) * self._outputs
+        require_host_memory("Sampling", draws, lambda count: 3 * count * cells, "draws")
+        return self._draws(x_test, draws, rng).reshape(draws, len(x_test), *self._output_shape)
+
+    def _draws(self, x_test: Floats, draws: int, rng: np.random.Generator) -> Floats:
+        """Draws at checked rows, in any shape that has the rows before the outputs."""
+        prediction = self.predict(x_test, covariance=True)
+        assert prediction.covariance is not None
+        root = principal_root(prediction.covariance.reshape(prediction.mean.size, -1))
+        return prediction.mean.ravel() + rng.standard_normal((draws, root.shape[1])) @ root.T
 
     def _covariance_floats(self, rows: int) -> float:
         return (4 * self._outputs**2 + 1) * rows**2 + 3 * rows * self._rows
@@ -148,12 +184,17 @@ class Fit(ABC):
                 'use a wider network, or method="auto".'
             )
 
+    def __getstate__(self) -> dict[str, Any]:
+        """An executor does not pickle, and a fit can do without its own."""
+        return {name: None if name == "_executor" else each for name, each in vars(self).items()}
+
     def _summary(self) -> dict[str, str]:
         """What `repr` shows; subclasses add their own figures."""
         return {
             "method": repr(self.method),
             "rows": str(self._rows),
             "outputs": str(self._outputs),
+            "error": f"({self.error.mean:.2g}, {self.error.variance:.2g})",
             "expansion_parameter": f"{self.expansion_parameter:.2g}",
         }
 

@@ -3,7 +3,8 @@
 from widthwise.simulate.prior_draws import PriorDraws, prior
 from widthwise.simulate.sampling.sampled import SimulatedPosterior, posterior, posterior_work
 from widthwise.simulate.single import RealNetwork, network
-from widthwise.simulate.trainers.ensemble import SimulatedEnsemble, trained, trained_work
+from widthwise.simulate.trainers.simulated import SimulatedEnsemble
+from widthwise.simulate.training import trained, trained_work
 
 __all__ = [
     "PriorDraws",

@@ -1,8 +1,6 @@
 """What the simulated fits share."""
 
 from abc import abstractmethod
-from concurrent.futures import Executor
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +12,6 @@ class SimulatedFit(Fit):
     """A fit whose predictions may run real networks again, so it remembers the last one."""
 
     method = "simulated"
-    _executor: Executor | None
     _last: tuple[Floats, Moments] | None = None
 
     @abstractmethod
@@ -27,6 +24,3 @@ class SimulatedFit(Fit):
         moments = self._simulate(x_test, covariance)
         self._last = x_test.copy(), moments._replace(covariance=None)
         return moments
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_executor": None}

@@ -12,30 +12,16 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from widthwise.core.arrays import Floats, blocks, in_float64
-from widthwise.core.checks import as_count, as_inputs
+from widthwise.core.checks import as_count, as_rows
+from widthwise.core.compilation import bounded_jit
 from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import as_executor, run_tasks
 from widthwise.core.limits import require_memory
-from widthwise.networks.activations import Activation
-from widthwise.networks.mlp import MLP
-from widthwise.simulate.layers import (
-    Layers,
-    Scales,
-    forward,
-    layer_input,
-    narrowed,
-    over_batch,
-    parameter_count,
-    scaled,
-    scales_of,
-    stack_shapes,
-    standard_layers,
-    tangent,
-    tangent_kernel,
-    through,
-    with_bias,
-    with_residual,
-)
+from widthwise.models.layered import LayeredModel, Stack, narrowed, with_bias
+from widthwise.models.passes import Affine
+from widthwise.models.tangent import tangent_kernel
+from widthwise.models.trees import over_batch
+from widthwise.networks.network import Network, as_network
 
 _BATCH_NUMBERS = 1e6
 _LARGEST_BATCH = 256
@@ -47,9 +33,9 @@ class PriorDraws:
 
     Attributes:
         outputs: (networks, rows, outputs).
-        kernels: (networks, depth, rows, rows). For each hidden layer, with activations h,
-            bias_variance + weight_variance h h^T / width: the covariance of what the next layer
-            adds. The last, times output_scale^2, is that of the outputs.
+        kernels: (networks, layers, rows, rows), for each layer of weights that reads a hidden
+            vector h: bias_variance + weight_variance h h^T / width, the covariance of what it adds.
+            An MLP has `depth` of them. The last, times output_scale^2, is that of the outputs.
         ntk: (networks, rows, outputs, rows, outputs), if it was asked for.
     """
 
@@ -59,36 +45,40 @@ class PriorDraws:
 
 
 def prior(
-    net: MLP,
+    net: Network,
     x: ArrayLike,
     *,
     networks: int = 1000,
-    outputs: int = 1,
+    outputs: int | None = None,
     ntk: bool = False,
     seed: int = 0,
     executor: Executor | None = None,
 ) -> PriorDraws:
-    """Draw real networks and evaluate them at `x`.
+    """Draw real networks and evaluate them at `x`. `outputs` defaults to the readout's, or 1.
 
     Without `ntk`, only the weights that the rows can see are drawn, which is exact and takes a
     time linear in the width.
     """
-    x, outputs = as_inputs(x), as_count(outputs, "outputs")
+    net, x = as_network(net), as_rows(x)
+    outputs = as_count(net.outputs or 1 if outputs is None else outputs, "outputs")
     networks, seed = as_count(networks, "networks"), as_count(seed, "seed", at_least=0)
-    rows, features = x.shape
-    shapes = stack_shapes(net, features, outputs)
-    seen = [(layers, min(fan_in + 1, rows), fan_out) for layers, fan_in, fan_out in shapes]
-    drawn = parameter_count(net, features, outputs) if ntk else sum(map(math.prod, seen))
-    kept = rows * outputs + rows**2 * (net.depth + ntk * outputs**2)
-    require_memory("Drawing networks", networks, lambda n: 2 * n * kept + 8 * drawn, "networks")
+    model, rows = LayeredModel.of(net, x.shape[1:], outputs), len(x)
+    seen = [
+        (count, min(each.fan_in + 1, rows * each.positions), each.fan_out)
+        for count, each in model.stacks
+    ]
+    drawn = model.size if ntk else sum(map(math.prod, seen))
+    kernels = sum(count for count, each in model.stacks[1:] if each.positions == 1)
+    kept = rows * outputs + rows**2 * (kernels + ntk * outputs**2)
+    passing = 8 * drawn + 2 * rows * (model.values + ntk * outputs * (model.values + model.shared))
+    require_memory("Drawing networks", networks, lambda n: 2 * n * kept + passing, "networks")
     size = int(min(max(_BATCH_NUMBERS / (drawn + kept), 1), _LARGEST_BATCH))
-    draw = functools.partial(_draw, net, x / math.sqrt(features), seen, ntk, seed, size)
     batches = run_tasks(
-        draw,
+        functools.partial(_draw, model, x, None if ntk else seen, seed, size),
         blocks(networks, size),
         as_executor(executor),
         "Drawing networks",
-        8 * size * (drawn + kept),
+        8 * size * (drawn + kept) + passing,
     )
     arrays = [np.concatenate(parts)[:networks] for parts in zip(*batches, strict=True)]
     if not all(np.isfinite(array).all() for array in arrays):
@@ -98,54 +88,50 @@ def prior(
 
 @in_float64
 def _draw(
-    net: MLP,
+    model: LayeredModel,
     x: Floats,
-    shapes: list[tuple[int, int, int]],
-    ntk: bool,
+    seen: list[tuple[int, int, int]] | None,
     seed: int,
     size: int,
     block: slice,
 ) -> tuple[Floats, ...]:
     rng = np.random.default_rng([seed, block.start])
-    if not ntk:
-        weights = [rng.standard_normal((size, *shape), np.float32) for shape in shapes]
-        return jax.device_get(_from_seen_weights(net.phi, scales_of(net), x, weights))
-    networks = [standard_layers(net, x.shape[1], shapes[-1][2], rng) for _ in range(size)]
-    layers = jax.tree.map(lambda *leaves: np.stack(leaves, dtype=np.float64), *networks)
-    layers = scaled(layers, net.weight_variance, net.bias_variance)
-    return jax.device_get(_from_all_weights(net.phi, scales_of(net), x, layers))
+    if seen:
+        weights = [rng.standard_normal((size, *shape), np.float32) for shape in seen]
+        return jax.device_get(_from_seen_weights(model, x, weights))
+    networks = [model.standard_normal(rng) for _ in range(size)]
+    standard = jax.tree.map(lambda *leaves: np.stack(leaves, dtype=np.float64), *networks)
+    return jax.device_get(_from_all_weights(model, x, model.from_standard(standard)))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _from_seen_weights(
-    phi: Activation, scales: Scales, x: Array, batch: list[Array]
-) -> tuple[Array, Array]:
-    def layer(residual: Array | float, z: Array, weight: Array) -> tuple[Array, Array]:
-        root = narrowed(with_bias(scales, layer_input(phi, z)))
-        return with_residual(root @ weight, z, residual), root @ root.T
+@bounded_jit
+def _from_seen_weights(model: LayeredModel, x: Array, batch: list[Array]) -> tuple[Array, Array]:
+    def rule(affine: Affine, weight: Array, h: Array) -> tuple[Array, Array]:
+        return (narrowed(with_bias(affine, h)) @ weight).reshape(*h.shape[:-1], -1), h
 
     def one(weights: list[Array]) -> tuple[Array, Array]:
-        z, kernels = first_root @ weights[0][0], []
-        for stack in weights[1:]:
-            residual = 0.0 if stack is weights[-1] else scales.residual
-            z, stack_kernels = through(functools.partial(layer, residual), z, stack)
-            kernels.append(stack_kernels)
-        return scales.output_scale * z, jnp.concatenate(kernels)
+        output, inputs = model.forward(weights, x, rule)
+        return output, _kernels(model, inputs)
 
-    first_root = narrowed(with_bias(scales, x))
+    return over_batch(one, batch)
+
+
+@bounded_jit
+def _from_all_weights(model: LayeredModel, x: Array, batch: list[Stack]) -> tuple[Array, ...]:
+    def one(parameters: list[Stack]) -> tuple[Array, ...]:
+        output, inputs = model.forward(parameters, x)
+        jacobian = model.tangent(parameters, x)
+        return output, _kernels(model, inputs), tangent_kernel(jacobian, jacobian)
+
     return over_batch(one, batch)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _from_all_weights(
-    phi: Activation, scales: Scales, x: Array, batch: Layers
-) -> tuple[Array, Array, Array]:
-    def one(layers: Layers) -> tuple[Array, Array, Array]:
-        output, (_, *inputs) = forward(phi, scales, layers, x)
-        grams = jnp.concatenate([h @ h.mT for h in inputs])
-        jacobian = tangent(phi, scales, layers, x, jnp.ones(len(x)))
-        ntk = tangent_kernel(scales, jacobian, jacobian).reshape(output.T.shape * 2)
-        kernels = scales.bias_variance + scales.weight_variance * grams
-        return output, kernels, ntk.transpose(1, 0, 3, 2)
-
-    return over_batch(one, batch)
+def _kernels(model: LayeredModel, inputs: list[Array]) -> Array:
+    stacks = list(zip(model.stacks, inputs, strict=True))
+    return jnp.concatenate(
+        [
+            each.bias_variance + each.weight_variance * h @ h.mT
+            for (_, each), h in stacks[1:] or stacks
+            if h.ndim == 3
+        ]
+    )

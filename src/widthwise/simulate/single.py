@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from dataclasses import dataclass
 
 import jax
@@ -11,33 +10,37 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from widthwise.core.arrays import Floats, in_float64
-from widthwise.core.checks import as_count, as_inputs, as_number, as_targets
+from widthwise.core.checks import as_count, as_number, as_rows, as_targets
+from widthwise.core.compilation import bounded_jit
 from widthwise.core.errors import InvalidInput
 from widthwise.core.limits import require_memory
+from widthwise.models.layered import LayeredModel, Stack
+from widthwise.models.trees import entry, moved
 from widthwise.networks.algorithms import Algorithm, as_algorithm
-from widthwise.networks.mlp import MLP
-from widthwise.simulate.layers import (
-    Layers,
-    forward,
-    moved,
-    parameter_count,
-    scaled,
-    scales_of,
-    standard_layers,
-)
+from widthwise.networks.network import Network, as_network
 from widthwise.simulate.tiles import in_tiles
 from widthwise.simulate.trainers.trainer import Trainer
 
-_forward = jax.jit(forward, static_argnums=0)
+_forward = bounded_jit(LayeredModel.apply)
 
 
-def network(net: MLP, features: int, outputs: int = 1, *, seed: int = 0) -> "RealNetwork":
-    """Draw one network from the prior."""
-    features, outputs = as_count(features, "features"), as_count(outputs, "outputs")
-    require_memory("A network", parameter_count(net, features, outputs), lambda n: 4 * n, "weights")
+def network(
+    net: Network, features: int | tuple[int, ...], outputs: int | None = None, *, seed: int = 0
+) -> "RealNetwork":
+    """Draw one network from the prior.
+
+    Args:
+        features: Their number, or the shape of one row.
+        outputs: By default the readout's width, or 1.
+    """
+    net = as_network(net)
+    shape = tuple(as_count(size, "features") for size in np.atleast_1d(features).tolist())
+    outputs = as_count(net.outputs or 1 if outputs is None else outputs, "outputs")
+    model = LayeredModel.of(net, shape, outputs)
+    require_memory("A network", model.size, lambda n: 4 * n, "weights")
     rng = np.random.default_rng(as_count(seed, "seed", at_least=0))
-    parameters = jax.tree.map(np.float64, standard_layers(net, features, outputs, rng))
-    return RealNetwork(net, parameters, scaled(parameters, net.weight_variance, net.bias_variance))
+    parameters = jax.tree.map(np.float64, model.standard_normal(rng))
+    return RealNetwork(net, shape, model, parameters, model.from_standard(parameters))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,25 +48,28 @@ class RealNetwork:
     """A network with weights. Call it on rows for its outputs, (rows, outputs).
 
     Attributes:
+        shape: Of one row.
         parameters: Stacks of layers, standard normal before training. Plain gradient descent on
             them is training with the network's `weight_rate` and `bias_rate`.
+        weights: The parameters of `model`, which carry their own variances.
     """
 
-    net: MLP
-    parameters: Layers
-    _layers: Layers
+    net: Network
+    shape: tuple[int, ...]
+    model: LayeredModel
+    parameters: list[Stack]
+    weights: list[Stack]
 
-    def apply(self, parameters: Layers, x: Array) -> Array:
+    def apply(self, parameters: list[Stack], x: Array) -> Array:
         """The outputs at other parameters. JAX can trace it, in the caller's precision."""
-        net, change = self.net, moved(parameters, self.parameters, -1.0)
-        layers = moved(self._layers, scaled(change, net.weight_rate, net.bias_rate))
-        return forward(net.phi, scales_of(net), layers, x / math.sqrt(x.shape[-1]))[0]
+        change = self.model.rated(moved(parameters, self.parameters, -1.0), 0.5)
+        with jax.default_matmul_precision("highest"):
+            return self.model(moved(self.weights, change), jax.numpy.asarray(x))
 
     @in_float64
     def __call__(self, x: ArrayLike) -> Floats:
-        x = as_inputs(x, features=self._layers[0].weight.shape[1])
-        outputs = functools.partial(_forward, self.net.phi, scales_of(self.net), self._layers)
-        return in_tiles(lambda tile: outputs(tile)[0], x / math.sqrt(x.shape[1]), axis=0)
+        outputs = functools.partial(_forward, self.model, jax.device_put(self.weights))
+        return in_tiles(outputs, as_rows(x, shape=self.shape), axis=0, row_size=self.model.values)
 
     def train(
         self,
@@ -71,21 +77,27 @@ class RealNetwork:
         y: ArrayLike,
         algorithm: Algorithm | None = None,
         *,
+        ridge: float = 0.0,
         tolerance: float = 1e-6,
     ) -> "RealNetwork":
-        """This network after training; `tolerance` is the relative error of gradient flow."""
-        x = as_inputs(x, features=self._layers[0].weight.shape[1])
+        """This network after training.
+
+        `tolerance` is the relative error of gradient flow. At an activation's corner the error is
+        that of descent in small steps instead.
+        """
+        x = as_rows(x, shape=self.shape)
         y = as_targets(y, len(x))
-        if y[0].size != (outputs := self._layers[-1].weight.shape[2]):
+        if y[0].size != (outputs := self.model.readout.fan_out):
             raise InvalidInput(f"y has {y[0].size} outputs, but the network has {outputs}.")
+        ridge = as_number(ridge, "ridge", at_least=0)
         tolerance = as_number(tolerance, "tolerance", above=0)
-        trainer = Trainer(self.net, x, y, as_algorithm(algorithm), tolerance)
-        start = jax.tree.map(lambda leaf: leaf[None], self._layers)
-        batch = trainer.restored(start, trainer.train(start, 1)[0])
-        layers = jax.tree.map(lambda leaf: np.float64(leaf[0]), batch)
-        mobility = (rate and 1 / rate for rate in (self.net.weight_rate, self.net.bias_rate))
-        parameters = moved(self.parameters, scaled(moved(layers, self._layers, -1.0), *mobility))
-        return dataclasses.replace(self, parameters=parameters, _layers=layers)
+        trainer = Trainer(self.net, x, y, as_algorithm(algorithm), ridge, tolerance=tolerance)
+        trainer.require_room()
+        start = entry(self.weights, None)
+        batch = trainer.restored(start, trainer.train(start, 1).weights)
+        weights = jax.tree.map(np.float64, entry(batch, (0, 0)))
+        change = self.model.rated(moved(weights, self.weights, -1.0), -0.5)
+        return dataclasses.replace(self, parameters=moved(self.parameters, change), weights=weights)
 
     def __repr__(self) -> str:
         return f"RealNetwork({self.net!r})"

@@ -14,12 +14,11 @@ from numpy.typing import ArrayLike
 from widthwise import simulate
 from widthwise.bayes.posterior import posterior
 from widthwise.core.arrays import Floats, root_mean_square
-from widthwise.core.checks import as_count, as_inputs
+from widthwise.core.checks import as_count, as_rows
 from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.results import Fit, Prediction
 from widthwise.networks.algorithms import Algorithm
-from widthwise.networks.mlp import MLP
-from widthwise.simulate.layers import finite_widths
+from widthwise.networks.network import Network, as_network, require_finite
 from widthwise.training.trained import trained
 
 WORK = 20.0  # nominal core-seconds of real networks, by default
@@ -123,7 +122,7 @@ class Verification:
 
 
 def verify(
-    net: MLP,
+    net: Network,
     x: ArrayLike,
     y: ArrayLike,
     x_test: ArrayLike,
@@ -143,8 +142,8 @@ def verify(
             and a job that would pass a few minutes is refused.
         executor: Where the real networks run.
     """
-    finite_widths(net)
-    x_test = as_inputs(x_test, "x_test", as_inputs(x).shape[1])
+    require_finite(net := as_network(net))
+    x_test = as_rows(x_test, "x_test", as_rows(x).shape[1:])
     if noise is not None and algorithm is not None:
         raise InvalidInput(
             "Give a noise, for the posterior, or an algorithm, for training: not both."
@@ -187,14 +186,14 @@ def verify(
 
 
 def affordable_samples(
-    net: MLP, x: ArrayLike, y: ArrayLike, *, noise: float | None, algorithm: Algorithm | None
+    net: Network, x: ArrayLike, y: ArrayLike, *, noise: float | None, algorithm: Algorithm | None
 ) -> int:
     """How many real networks or draws the default work buys, in multiples of 128."""
     return int(WORK / _sample_work(net, x, y, noise, algorithm)) // 128 * 128
 
 
 def _sample_work(
-    net: MLP, x: ArrayLike, y: ArrayLike, noise: float | None, algorithm: Algorithm | None
+    net: Network, x: ArrayLike, y: ArrayLike, noise: float | None, algorithm: Algorithm | None
 ) -> float:
     if noise is None:
         return simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000) / 1000

@@ -22,7 +22,7 @@ from widthwise.core.linalg import KernelSolver, overlap
 from widthwise.core.repeats import DistinctRows, counted_modes, merge_repeats, row_groups
 from widthwise.core.results import Fit, Moments
 from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFlow
-from widthwise.networks.mlp import MLP
+from widthwise.networks.network import Network
 from widthwise.prior.kernels import Kernels, kernel_diagonals, kernels
 
 
@@ -130,7 +130,7 @@ class FrozenFit(Fit):
     method = "infinite"
 
     def __init__(
-        self, net: MLP, x: Floats, y: Floats, algorithm: Algorithm, ridge: float = 0.0
+        self, net: Network, x: Floats, y: Floats, algorithm: Algorithm, ridge: float = 0.0
     ) -> None:
         super().__init__(x, y)
         self.net, self.algorithm = net, algorithm

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,8 +11,7 @@ import numpy as np
 from jax import Array
 
 from widthwise.core.arrays import Floats, bucket, in_float64, pad_to
-from widthwise.networks.activations import Activation
-from widthwise.simulate.layers import over_batch
+from widthwise.models.trees import over_batch
 from widthwise.simulate.sampling.diagnostics import BATCHES
 from widthwise.simulate.sampling.hamiltonian import MOST_STEPS, Chain, Walk, walk
 from widthwise.simulate.sampling.marginal import Observations, Position, conditional
@@ -126,12 +124,9 @@ class Sampler:
         return [shifts.sum(axis=0), within + shifts.T @ shifts]
 
     def _given(self, joint: bool, positions: Position, unseen: list, x: Floats) -> tuple:
-        x = x / math.sqrt(x.shape[1])
-        return _conditionals(self.target.net.phi, joint, self.target.data, (positions, unseen), x)
+        return _conditionals(joint, self.target.data, (positions, unseen), x)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _conditionals(
-    phi: Activation, joint: bool, data: Observations, draws: tuple, x: Array
-) -> tuple[Array, Array]:
-    return over_batch(lambda draw: conditional(phi, joint, data, draw[0], draw[1], x), draws)
+@functools.partial(jax.jit, static_argnums=0)
+def _conditionals(joint: bool, data: Observations, draws: tuple, x: Array) -> tuple[Array, Array]:
+    return over_batch(lambda draw: conditional(joint, data, draw[0], draw[1], x), draws)

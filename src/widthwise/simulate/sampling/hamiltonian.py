@@ -16,8 +16,7 @@ from numpy.typing import ArrayLike
 
 from widthwise.core.arrays import Floats, blocks, in_float64, pad_to
 from widthwise.core.executors import stop_if_abandoned
-from widthwise.networks.activations import Activation
-from widthwise.simulate.layers import moved
+from widthwise.models.trees import moved
 from widthwise.simulate.sampling.marginal import Observations, Position, force, log_likelihood
 from widthwise.simulate.sampling.target import Target
 
@@ -90,7 +89,7 @@ def walk(
         start = chain.position, np.array([chain.log_likelihood, chain.step, chain.kicks])
         moves = settings, target.position(momenta), keys
         (position, figures), (each, visited) = jax.device_get(
-            _moves(target.net.phi, target.fast, target.data, start, moves, count)
+            _moves(target.fast, target.data, start, moves, count)
         )
         likelihood, step, kicks = figures.tolist()
         chain = Chain(position, likelihood, step, chain.stream, chain.moves + count, int(kicks))
@@ -100,10 +99,8 @@ def walk(
     return Walk(chain, np.concatenate(likelihoods), kept)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _moves(
-    phi: Activation, fast: bool, data: Observations, start: tuple, moves: tuple, count: Array
-) -> tuple:
+@functools.partial(jax.jit, static_argnums=0)
+def _moves(fast: bool, data: Observations, start: tuple, moves: tuple, count: Array) -> tuple:
     """The first `count` of a block of moves: a small problem would be slow one call at a time."""
 
     def move(index: Array, carry: tuple) -> tuple:
@@ -113,7 +110,7 @@ def _moves(
         step = jnp.minimum(tuned * jitter, angle)
         steps = jnp.minimum(jnp.round(angle / step), most_steps)
         position, likelihood, acceptance = _transition(
-            phi, fast, data, (position, momentum, likelihood), key, power, step, steps.astype(int)
+            fast, data, (position, momentum, likelihood), key, power, step, steps.astype(int)
         )
         tuned *= stretch * jnp.exp(gain * (acceptance - _ACCEPTANCE))
         figures = jnp.stack([likelihood, jnp.minimum(tuned, _LARGEST_STEP), kicks + steps])
@@ -128,7 +125,6 @@ def _moves(
 
 
 def _transition(
-    phi: Activation,
     fast: bool,
     data: Observations,
     start: tuple[Position, Position, Array],
@@ -146,7 +142,7 @@ def _transition(
 
     def kick_and_rotate(index: Array, state: tuple) -> tuple[Position, Position]:
         q, p = state
-        p = moved(p, force(phi, rough_data, _cast(q, precision)), power * step)
+        p = moved(p, force(rough_data, _cast(q, precision)), power * step)
         return _rotated(q, p, jnp.where(index == steps - 1, step / 2, step))
 
     # BlackJAX carries a gradient beside each state. This integrator needs none, and keeps the
@@ -157,7 +153,7 @@ def _transition(
     def trajectory(state: IntegratorState, step: Array) -> IntegratorState:
         rotated = _rotated(state.position, state.momentum, jnp.where(steps > 0, step / 2, 0.0))
         q, p = jax.lax.fori_loop(0, steps, kick_and_rotate, rotated)
-        return state_at(q, p, log_likelihood(phi, data, q))
+        return state_at(q, p, log_likelihood(data, q))
 
     propose = hmc_proposal(trajectory, _half_square, step, 1)
     key = jax.random.wrap_key_data(key, impl="threefry2x32")

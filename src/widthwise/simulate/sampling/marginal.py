@@ -14,18 +14,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from widthwise.networks.activations import Activation
-from widthwise.simulate.layers import (
-    Scales,
-    Stack,
-    layer_input,
-    narrowed,
-    through,
-    with_bias,
-    with_residual,
-)
+from widthwise.models.layered import LayeredModel, Stack, narrowed, with_bias, with_weights
+from widthwise.models.passes import Affine
 
-# The first layer's U, then for each stack its weights and biases, or its U.
+# For each hidden stack, its weights and biases, or its U.
 Position = list[Any]
 
 _JITTER = 1e-13
@@ -35,15 +27,15 @@ class Observations(NamedTuple):
     """The training data, padded.
 
     Attributes:
-        basis: Orthonormal columns that span the first layer's features.
-        x: Those features in that basis, for each distinct row.
+        basis: With more features than rows, orthonormal columns that span the rows; else None.
+        x: The distinct rows, in that basis.
         present: 1 for each of those rows, and 0 for padding.
         mix: Takes those rows to independent observations: a weight for each, or a matrix.
         y: The targets, mixed.
         noise: The variance of each observation; 1 on padding.
     """
 
-    scales: Scales
+    model: LayeredModel
     basis: Any
     x: Any
     present: Any
@@ -52,17 +44,14 @@ class Observations(NamedTuple):
     noise: Any
 
 
-def features(phi: Activation, data: Observations, position: Position) -> Array:
+def features(data: Observations, position: Position) -> Array:
     """F at the training rows."""
-    z = data.x @ position[0][0]
-    for stack in position[1:]:
-        z, _ = through(lambda z, layer: (_layer(phi, data, z, layer), None), z, stack)
-    return _readout_features(phi, data.scales, z)
+    return _features(data, position, data.x)
 
 
-def log_likelihood(phi: Activation, data: Observations, position: Position) -> Array:
+def log_likelihood(data: Observations, position: Position) -> Array:
     """log Normal(y; 0, F F^T + noise), less the terms in 2 pi."""
-    observed = _mixed(data, features(phi, data, position))
+    observed = _mixed(data, features(data, position))
     factor, readout, scaled_residual = _fit(data, observed)
     misfit = jnp.sum(readout**2) + jnp.sum(data.noise[:, None] * scaled_residual**2)
     log_det = 2 * jnp.sum(jnp.log(jnp.diag(factor)))
@@ -71,9 +60,9 @@ def log_likelihood(phi: Activation, data: Observations, position: Position) -> A
     return -(misfit + data.y.shape[1] * log_det) / 2
 
 
-def force(phi: Activation, data: Observations, position: Position) -> Position:
+def force(data: Observations, position: Position) -> Position:
     """The gradient of `log_likelihood`. In F it is (alpha alpha^T - outputs C^-1) F."""
-    observed, pull_back = jax.vjp(lambda at: _mixed(data, features(phi, data, at)), position)
+    observed, pull_back = jax.vjp(lambda at: _mixed(data, features(data, at)), position)
     factor, readout, alpha = _fit(data, observed)
     if _is_narrow(data, observed):
         solved = cho_solve((factor, True), observed.T).T
@@ -83,7 +72,7 @@ def force(phi: Activation, data: Observations, position: Position) -> Position:
 
 
 def conditional(
-    phi: Activation, joint: bool, data: Observations, position: Position, unseen: list, x: Array
+    joint: bool, data: Observations, position: Position, unseen: list, x: Array
 ) -> tuple[Array, Array]:
     """The outputs' mean at test rows given the hidden weights, and their variance or covariance.
 
@@ -91,31 +80,14 @@ def conditional(
     `joint`, each test row uses them as if it were the only one.
     """
     position = jax.tree.map(lambda leaf: leaf.astype(x.dtype), position)
-
-    def extended(test: Array, basis: Array, seen: Array, fresh: Array) -> Array:
-        inside = test @ basis
-        if joint:
-            return inside @ seen + narrowed(test - inside @ basis.T) @ fresh
-        outside = jnp.sum(test**2, axis=1) - jnp.sum(inside**2, axis=1)
-        return inside @ seen + jnp.sqrt(jnp.maximum(outside, 0))[:, None] * fresh
-
-    def step(carry: tuple[Array, Array], layer: tuple) -> tuple[tuple[Array, Array], None]:
-        (z, z_test), (weights, fresh) = carry, layer
-        if isinstance(weights, Stack):
-            return (_layer(phi, data, z, weights), _layer(phi, data, z_test, weights)), None
-        rows, factor, root = _factorised(phi, data, z)
-        basis = solve_triangular(factor, rows, lower=True).T
-        test = with_bias(data.scales, layer_input(phi, z_test))
-        new = root @ weights, extended(test, basis, weights, fresh)
-        return jax.tree.map(
-            lambda a, b: with_residual(a, b, data.scales.residual), new, carry
-        ), None
-
-    first = position[0][0]
-    carry = data.x @ first, extended(with_bias(data.scales, x), data.basis, first, unseen[0][0])
-    for layers in zip(position[1:], unseen[1:], strict=True):
-        carry, _ = through(step, carry, layers)
-    train, test = (_readout_features(phi, data.scales, z) for z in carry)
+    rows, stacks = data.x, [*map(_Extended.of, position, unseen)]
+    if data.basis is not None:
+        # What test rows have outside the span is further features, which meet unseen weights.
+        x = _split(x, data.basis, joint)
+        rows = jnp.pad(rows, ((0, 0), (0, x.shape[1] - rows.shape[1])))
+        stacks[0] = Stack(jnp.concatenate([position[0].weight, unseen[0]], 1), position[0].bias)
+    both = _features(data, stacks, jnp.concatenate([rows, x]), joint)
+    train, test = jnp.split(both, [len(rows)])
     observed = _mixed(data, train)
     factor, readout, _ = _fit(data, observed)
     if _is_narrow(data, observed):
@@ -127,28 +99,53 @@ def conditional(
     return test @ readout, jnp.maximum(jnp.sum(test**2, axis=1) - jnp.sum(known**2, axis=0), 0)
 
 
-def _layer(phi: Activation, data: Observations, z: Array, weights: Stack | Array) -> Array:
-    scales = data.scales
-    if isinstance(weights, Stack):
-        h = jnp.sqrt(scales.weight_variance) * layer_input(phi, z)
-        new = h @ weights.weight + jnp.sqrt(scales.bias_variance) * weights.bias
-    else:
-        new = _factorised(phi, data, z)[2] @ weights
-    return with_residual(new, z, scales.residual)
+class _Extended(NamedTuple):
+    """A layer's U, and standard normal numbers for what only the test rows see of its weights."""
+
+    seen: Array
+    unseen: Array
+
+    @classmethod
+    def of(cls, stack: Any, unseen: Any) -> Any:
+        return stack if isinstance(stack, Stack) else cls(stack, unseen)
 
 
-def _factorised(phi: Activation, data: Observations, z: Array) -> tuple[Array, Array, Array]:
-    """A layer's features, an invertible factor of their Gram matrix, and its true root."""
-    rows = data.present[:, None] * with_bias(data.scales, layer_input(phi, z))
+def _features(data: Observations, stacks: list, x: Array, joint: bool = False) -> Array:
+    """F at rows `x`, of which the first are the training rows."""
+
+    def rule(affine: Affine, layer: Any, h: Array) -> tuple[Array, None]:
+        if isinstance(layer, Stack):
+            scaled = Stack(layer.weight, affine.bias_variance**0.5 * layer.bias)
+            return with_weights(affine, scaled, affine.weight_variance**0.5 * h)[0], None
+        train, test = jnp.split(with_bias(affine, h), [len(data.x)])
+        train = data.present[:, None] * train
+        factor, root = _factorised(train)
+        if not isinstance(layer, _Extended):
+            return (root @ layer).reshape(*h.shape[:-1], -1), None
+        test = _split(test, solve_triangular(factor, train, lower=True).T, joint)
+        z = jnp.concatenate([root @ layer.seen, test @ jnp.concatenate(layer)])
+        return z.reshape(*h.shape[:-1], -1), None
+
+    model = data.model
+    return model.output_scale * with_bias(model.readout, model.hidden(stacks, x, rule)[0])
+
+
+def _split(test: Array, basis: Array, joint: bool) -> Array:
+    """Test rows' coordinates in `basis`, and then those of what is left: alone, its length."""
+    inside = test @ basis
+    if joint:
+        return jnp.concatenate([inside, narrowed(test - inside @ basis.T)], axis=1)
+    outside = jnp.sum(test**2, axis=1) - jnp.sum(inside**2, axis=1)
+    return jnp.concatenate([inside, jnp.sqrt(jnp.maximum(outside, 0))[:, None]], axis=1)
+
+
+def _factorised(rows: Array) -> tuple[Array, Array]:
+    """An invertible factor of the rows' Gram matrix, and its true root."""
     gram = rows @ rows.T
     empty = jnp.diag(gram) == 0
     # The jitter is as small as rounding lets a singular Gram matrix have a factor.
-    factor = _cholesky(gram + jnp.diag(_JITTER * math.sqrt(len(z)) * jnp.diag(gram) + empty))
-    return rows, factor, jnp.where(empty[:, None], 0, factor)
-
-
-def _readout_features(phi: Activation, scales: Scales, z: Array) -> Array:
-    return scales.output_scale * with_bias(scales, layer_input(phi, z))
+    factor = _cholesky(gram + jnp.diag(_JITTER * math.sqrt(len(rows)) * jnp.diag(gram) + empty))
+    return factor, jnp.where(empty[:, None], 0, factor)
 
 
 def _mixed(data: Observations, rows: Array) -> Array:

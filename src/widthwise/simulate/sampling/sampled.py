@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from widthwise.core.arrays import Floats, blocks
-from widthwise.core.checks import as_count, as_inputs, as_number, as_targets
+from widthwise.core.checks import as_count, as_number, as_rows, as_targets
 from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import as_executor, if_open, run_tasks
 from widthwise.core.linalg import with_variances
 from widthwise.core.progress import progress
 from widthwise.core.results import Moments
 from widthwise.networks.activations import has_corner
-from widthwise.networks.mlp import MLP
+from widthwise.networks.network import Network, as_network
 from widthwise.simulate.fit import SimulatedFit
 from widthwise.simulate.sampling.chains import WARM_UP, Sampler, StoredDraws
 from widthwise.simulate.sampling.diagnostics import BATCHES, mixing, standard_error
@@ -40,7 +40,7 @@ _REMEDY = "use more noise, fewer rows or a wider network, or set output_scale ne
 
 
 def posterior(
-    net: MLP,
+    net: Network,
     x: ArrayLike,
     y: ArrayLike,
     *,
@@ -64,7 +64,7 @@ def posterior(
     Raises:
         OutOfRange: The chains have not mixed.
     """
-    x = as_inputs(x)
+    net, x = as_network(net), as_rows(x)
     y = as_targets(y, len(x))
     target = Target(net, x, y, as_number(noise, "noise", at_least=0))
     chains = as_count(chains, "chains", at_least=2)
@@ -75,15 +75,16 @@ def posterior(
 
 
 def posterior_work(
-    net: MLP, x: ArrayLike, y: ArrayLike, *, noise: float, draws: int = 1000, chains: int = 4
+    net: Network, x: ArrayLike, y: ArrayLike, *, noise: float, draws: int = 1000, chains: int = 4
 ) -> float:
     """Roughly the core-seconds that `posterior` needs, from sizes and the noise alone."""
-    x = as_inputs(x)
+    net, x = as_network(net), as_rows(x)
     y = as_targets(y, len(x))
     target = Target(net, x, y, as_number(noise, "noise", at_least=0))
     signal = float(np.mean(y**2)) or 1.0
-    stiffness = y.size * signal / max(noise, 1e-3 * signal) / min(target.widths)
-    kicks = 2 + (5 if has_corner(net.phi) else 2) * math.sqrt(stiffness)
+    narrowest = min(each.fan_out for _, each in target.model.stacks[:-1])
+    stiffness = y.size * signal / max(noise, 1e-3 * signal) / narrowest
+    kicks = 2 + (5 if any(map(has_corner, net.activations)) else 2) * math.sqrt(stiffness)
     moves = as_count(draws, "draws") + as_count(chains, "chains") * WARM_UP
     return target.work(moves, moves * min(kicks, MOST_STEPS))
 

@@ -1,17 +1,18 @@
 """The distribution that the chains sample, set up from a network and its data."""
 
 import math
+from collections.abc import Iterator
 
 import jax
 import numpy as np
 
 from widthwise.core.arrays import Floats, bucket, in_float64, pad_to
-from widthwise.core.errors import OutOfRange
+from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.core.linalg import spectrum
 from widthwise.core.repeats import merge_repeats
-from widthwise.networks.mlp import MLP
-from widthwise.simulate.layers import Stack, finite_widths, hidden_shapes, scales_of
+from widthwise.models.layered import LayeredModel, Stack, in_own_span
+from widthwise.networks.network import Network
 from widthwise.simulate.sampling.marginal import Observations, Position, features
 from widthwise.simulate.work import nominal_seconds
 
@@ -22,7 +23,7 @@ _DRAWS_FOR_SPAN = 8
 _BLOCK = 8
 _QUICK_FORCE = 5e-4
 
-_features = jax.jit(features, static_argnums=0)
+_features = jax.jit(features)
 
 
 class Target:
@@ -36,28 +37,23 @@ class Target:
         fast: Whether float32 is enough for the forces. Acceptance is always decided in float64.
     """
 
-    def __init__(self, net: MLP, x: Floats, y: Floats, noise: float) -> None:
-        self.net, self.widths = net, finite_widths(net)
+    def __init__(self, net: Network, x: Floats, y: Floats, noise: float) -> None:
         targets = y.reshape(len(y), -1)
+        self.model = model = LayeredModel.of(net, x.shape[1:], targets.shape[1])
+        if len(model.stacks) == 1:
+            raise InvalidInput("This network has no hidden weights to sample: use ww.posterior.")
         _require_moderate(targets)
-        distinct = merge_repeats(x / math.sqrt(x.shape[1]), targets)
+        distinct = merge_repeats(x, targets)
         count, outputs = distinct.y.shape
         require_memory("Sampling real networks", count, self._floats)
         rows = bucket(count, 4)
         self.floats = self._floats(rows)
-        bias = np.full(count, math.sqrt(net.bias_variance))
-        first = pad_to(np.c_[math.sqrt(net.weight_variance) * distinct.x, bias], rows)
-        basis = np.linalg.qr(first.T)[0] if first.shape[1] > rows else np.eye(first.shape[1])
+        inputs, basis = in_own_span(model, pad_to(distinct.x, rows))
         present, weights = pad_to(np.ones(count), rows), pad_to(np.sqrt(distinct.counts), rows)
         mixed = weights[:, None] * pad_to(distinct.y, rows)
         noises = np.where(present, noise, 1.0)
-        self.data = Observations(
-            scales_of(net), basis, first @ basis, present, weights, mixed, noises
-        )
-        self._shapes = [(1, basis.shape[1], self.widths[0]), *self._hidden(rows)]
-        self._all_weights = [False] + [
-            fan_in < _WIDE * rows for _, fan_in, _ in hidden_shapes(self.widths)
-        ]
+        self.data = Observations(model, basis, inputs, present, weights, mixed, noises)
+        self._shapes, self._all_weights = zip(*self._sampled(rows), strict=True)
         self.size = sum(map(math.prod, self._shapes))
         self.constant = -targets.size * math.log(2 * math.pi) / 2
         if noise:
@@ -66,15 +62,17 @@ class Target:
         self.fast = False
         self.block = _BLOCK if self.force_work < _QUICK_FORCE else 1
 
-    def _hidden(self, rows: int) -> list[tuple[int, int, int]]:
-        return [
-            (layers, fan_in + 1 if fan_in < _WIDE * rows else rows, fan_out)
-            for layers, fan_in, fan_out in hidden_shapes(self.widths)
-        ]
+    def _sampled(self, rows: int) -> Iterator[tuple[tuple[int, int, int], bool]]:
+        """The shape of what is sampled of each hidden stack, and whether that is all of it."""
+        for index, (layers, (fan_in, fan_out, positions, *_)) in enumerate(self.model.stacks[:-1]):
+            if index == 0 and self.model.starts_dense:
+                fan_in = min(fan_in, rows)
+            whole = positions > 1 or fan_in < _WIDE * rows
+            yield (layers, fan_in + 1 if whole else rows, fan_out), whole
 
     def _floats(self, rows: int) -> float:
-        weights = sum(map(math.prod, self._hidden(rows)))
-        return 2 * (16 * weights + 8 * rows * sum(self.widths))
+        weights = sum(math.prod(shape) for shape, _ in self._sampled(rows))
+        return 2 * (16 * weights + 8 * rows * self.model.values)
 
     @in_float64
     def calibrate(self) -> None:
@@ -82,7 +80,7 @@ class Target:
         rng, data = np.random.default_rng(0), self.data
         noise = data.noise[0]
         draws = [
-            data.mix[:, None] * np.asarray(_features(self.net.phi, data, self.position(flat)))
+            data.mix[:, None] * np.asarray(_features(data, self.position(flat)))
             for flat in (
                 rng.standard_normal(self.size) for _ in range(1 if noise else _DRAWS_FOR_SPAN)
             )
@@ -91,7 +89,7 @@ class Target:
         if noise:
             signal = max(np.sum(draws[0] ** 2), np.sum(data.y**2) / data.y.shape[1])
             well_scaled = signal / _FLOAT32_CONDITION < noise and 1e-12 < noise < 1e12
-            self.fast = well_scaled and all(self._all_weights[1:])
+            self.fast = well_scaled and all(self._all_weights)
         else:
             self._restrict_to_span(np.concatenate(draws, axis=1), draws[0])
 
@@ -101,7 +99,7 @@ class Target:
         require_memory("Sampling without noise", rows, lambda rows: 6 * rows**2)
         values, vectors = spectrum(pooled @ pooled.T)
         span = vectors[:, values > 0].T
-        if len(span) > (free := neurons - (self.net.bias_variance == 0)):
+        if len(span) > (free := neurons - (self.model.readout.bias_variance == 0)):
             raise OutOfRange(
                 f"Without noise, a readout of {free:,} weights cannot fit {len(span):,} "
                 "independent rows: give some noise, or make the last layer at least that wide."
@@ -124,25 +122,24 @@ class Target:
 
     def unseen(self, rng: np.random.Generator, rows: int) -> list[Floats | None]:
         """What `conditional` needs for a block of draws, with so many test rows drawn jointly."""
-        fan_ins = [len(self.data.basis)] + [n + 1 for _, n, _ in hidden_shapes(self.widths)]
-        return [
-            None if whole else rng.standard_normal((self.block, layers, min(rows, fan_in), fan_out))
-            for (layers, _, fan_out), fan_in, whole in zip(
-                self._shapes, fan_ins, self._all_weights, strict=True
-            )
-        ]
+        unseen: list[Floats | None] = []
+        for (layers, each), whole in zip(self.model.stacks, self._all_weights, strict=False):
+            in_span = not unseen and self.data.basis is not None
+            shape = self.block, layers, min(rows, each.fan_in + (not in_span)), each.fan_out
+            unseen.append(rng.standard_normal(shape) if in_span or not whole else None)
+        return unseen
 
     @property
     def force_work(self) -> float:
         """The work of one leapfrog step, in float64."""
-        rows, last = len(self.data.x), self.widths[-1]
+        rows, last, stacks = len(self.data.x), self.model.readout.fan_in, self.model.stacks
         side = min(rows, last)
         flops = 4 * side * rows * last + side**3
-        for shape, whole in zip(self._shapes, [True, *self._all_weights[1:]], strict=True):
-            flops += (6 if whole else 12) * rows * math.prod(shape)
+        for shape, whole, (_, each) in zip(self._shapes, self._all_weights, stacks, strict=False):
+            flops += (6 if whole else 12) * rows * each.positions * math.prod(shape)
             flops += 0 if whole else 8 * shape[0] * rows**3
-        numbers = 2 * self.size + 5 * rows * sum(self.widths)
-        return nominal_seconds(flops, numbers, self.net.depth + 1)
+        numbers = 2 * self.size + 5 * rows * self.model.values
+        return nominal_seconds(flops, numbers, sum(layers for layers, _ in stacks))
 
     def work(self, moves: float, kicks: float) -> float:
         """Besides its kicks, a move evaluates the likelihood, the probes and the test rows."""

@@ -1,173 +1,247 @@
 """Train a batch of real networks to the end, or say why one of them did not get there."""
 
+import copy
 import functools
 import math
-import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 from jax import Array
 
 from widthwise.core.arrays import Floats, bucket, in_float64, pad_to
-from widthwise.core.errors import OutOfRange
+from widthwise.core.compilation import bounded_jit
+from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.executors import stop_if_abandoned
 from widthwise.core.limits import require_memory
+from widthwise.core.linalg import largest_eigenvalue
 from widthwise.core.repeats import merge_repeats
-from widthwise.networks.activations import Activation
-from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFlow
-from widthwise.networks.mlp import MLP
-from widthwise.simulate.layers import (
-    Layers,
-    Stack,
-    finite_widths,
-    over_batch,
-    parameter_count,
-    scales_of,
-    tangent,
-    tangent_kernel,
-)
-from widthwise.simulate.trainers.course import Course, Run, Status
-from widthwise.simulate.trainers.descent import advance_descent, advance_direct
-from widthwise.simulate.trainers.flow import advance_flow
-from widthwise.simulate.work import training_step_work
+from widthwise.models.layered import LayeredModel, Stack, in_own_span
+from widthwise.models.trees import entry, over_batch
+from widthwise.networks.activations import has_corner
+from widthwise.networks.algorithms import Algorithm, DirectOptimization, GradientDescent
+from widthwise.networks.network import Network
+from widthwise.simulate.trainers.chebyshev import Chebyshev
+from widthwise.simulate.trainers.descent import Descent, Newton
+from widthwise.simulate.trainers.exponential import ExponentialMidpoint
+from widthwise.simulate.trainers.integrator import Integrator, Objective, Run, Sizes, Status
 
+FINEST = 32.0  # explicit steps are then as short as plain descent's, or shorter
 _FLOAT32_TOLERANCE = 1e-4
-_FLOW_STEPS = 200  # at a tolerance of 1; the steps shrink as its square root
-_DESCENT_STEPS = 300_000
-_NEWTON_STEPS = 60
-_FLOAT32_STEPS = 2000
 _TINY_STEP_WORK = 3e-4
 _SECONDS_BETWEEN_CHECKS = 0.5
+# The NTK's condition number for each row, on ordinary tables: with corners, and without.
+_CONDITION = {True: 300, False: 30_000}
+
+
+class Trained(NamedTuple):
+    """A batch of networks at each stop; every array starts with (stops, networks).
+
+    Attributes:
+        weights: The first layer is in the inputs' basis: `Trainer.restored` completes it.
+        extras: What else the integrator gives, if anything.
+    """
+
+    weights: list[Stack]
+    extras: Any
+    work: float
 
 
 class Trainer:
     """One data set and one algorithm, ready for any number of networks.
 
-    The first layer moves only within the span of the inputs, so it is trained in that basis.
+    Attributes:
+        stops: The readings of the integrator's clock at which the networks are wanted.
+        inputs: The distinct rows, padded.
     """
 
     def __init__(
-        self, net: MLP, x: Floats, y: Floats, algorithm: Algorithm, tolerance: float
+        self,
+        net: Network,
+        x: Floats,
+        y: Floats,
+        algorithm: Algorithm,
+        ridge: float = 0.0,
+        earlier: Sequence[float] = (),
+        tolerance: float = 0.05,
     ) -> None:
-        self.net, self.algorithm, self.tolerance = net, algorithm, tolerance
-        distinct = merge_repeats(x / math.sqrt(x.shape[1]), y.reshape(len(y), -1))
-        rows, self.outputs = bucket(len(distinct.x), 4), distinct.y.shape[1]
-        self.features = min(x.shape[1], rows)
-        require_memory("Training a real network", len(distinct.x), self._floats)
-        self.floats = self._floats(rows)
-        self.inputs = inputs = pad_to(distinct.x, rows)
-        self.basis = None
-        if x.shape[1] > rows:
-            self.basis, _ = np.linalg.qr(inputs.T)
-            inputs = inputs @ self.basis
-        self.step_work = training_step_work(net, rows, self.features, self.outputs, algorithm)
-
-        end, rate = math.inf, 0.0
-        if isinstance(algorithm, GradientFlow):
-            self._advance, end = advance_flow, algorithm.time
-            self._most_steps = round(_FLOW_STEPS / math.sqrt(tolerance))
+        """`earlier` are further times of gradient flow, and `tolerance` is that of its steps."""
+        self.algorithm, self.has_corner = algorithm, any(map(has_corner, net.activations))
+        self._rough = tolerance >= _FLOAT32_TOLERANCE
+        distinct = merge_repeats(x, y.reshape(len(y), -1))
+        self.distinct, outputs = distinct.y.shape
+        self.model = model = LayeredModel.of(net, x.shape[1:], outputs)
+        rows = bucket(self.distinct, 4)
+        self.inputs = pad_to(distinct.x, rows)
+        reduced, self._basis = in_own_span(model, self.inputs)
+        unseen = (self.inputs[0].size - reduced[0].size) * model.stacks[0][1].fan_out
+        maps = sum(count for count, _ in model.stacks)
+        self.sizes = Sizes(
+            rows, outputs, model.size - unseen, model.products - unseen, model.values, maps
+        )
+        weights = pad_to(np.sqrt(distinct.counts), rows)[:, None]
+        self.objective = Objective(model, reduced, pad_to(distinct.y, rows), weights, ridge or None)
+        self.integrator: Integrator
+        if isinstance(algorithm, DirectOptimization):
+            if ridge:
+                raise InvalidInput("Direct optimisation is an exact fit, so it takes no ridge.")
+            self.integrator, self.stops = Newton(), [math.inf]
         elif isinstance(algorithm, GradientDescent):
-            end, rate = math.inf if algorithm.steps is None else algorithm.steps, algorithm.rate
-            self._advance = advance_descent
-            self._most_steps = _DESCENT_STEPS if algorithm.steps is None else algorithm.steps + 2
+            self.stops = [math.inf if algorithm.steps is None else algorithm.steps]
+            self.integrator = Descent(algorithm.rate, self.stops[0])
         else:
-            self._advance, self._most_steps = advance_direct, _NEWTON_STEPS
-        # Rounding adds up over the steps of descent, and Newton's method needs every digit.
-        short = self._advance is advance_flow or end <= _FLOAT32_STEPS
-        self.starts_in_float32 = short and tolerance >= _FLOAT32_TOLERANCE
-        targets, weights = pad_to(distinct.y, rows), pad_to(np.sqrt(distinct.counts), rows)
-        self.course = Course(scales_of(net), inputs, targets, weights, end, rate, tolerance)
+            self.stops = [*earlier, algorithm.time]
+            self.integrator = self._cheapest_flow(float(np.sum(distinct.counts)), ridge, tolerance)
 
-    def _floats(self, rows: int) -> float:
-        size, neurons = rows * self.outputs, sum(finite_widths(self.net))
-        kernels = 0 if isinstance(self.algorithm, GradientDescent) else 8 * size**2
-        parameters = parameter_count(self.net, self.features, self.outputs)
-        return 2 * (kernels + 6 * (size + rows) * neurons + 12 * parameters)
+    def using(self, integrator: Integrator, stops: list[float] | None = None) -> Self:
+        """A copy that takes other steps."""
+        other = copy.copy(self)
+        other.integrator, other.stops = integrator, stops or self.stops
+        return other
+
+    @property
+    def floats(self) -> float:
+        """The memory for training one network."""
+        return self.integrator.floats(self.sizes) + 4 * self.model.size
+
+    @property
+    def work(self) -> float:
+        """A guess at the work of training one network."""
+        return self._work(self.integrator)
+
+    def require_room(self) -> None:
+        """Refuse a job of which not even one network fits in memory."""
+
+        def floats(rows: int) -> float:
+            return self.integrator.floats(self.sizes._replace(rows=rows)) + 4 * self.model.size
+
+        require_memory("Training a real network", self.distinct, floats)
 
     @in_float64
-    def train(self, initial: Layers, wanted: int, budget: float = math.inf) -> tuple[Layers, float]:
-        """Train the first `wanted` networks of a batch; return its weights and the work done.
-
-        The first layer of the result is in the inputs' basis: `restored` completes it.
-        """
-        start = self._reduced(initial)
+    def train(self, initial: list[Stack], wanted: int, budget: float = math.inf) -> Trained:
+        """Train the first `wanted` networks of a batch, unless that takes over `budget`."""
+        start = self.reduced(initial)
         count = len(start[0].weight)
+        blank = self.integrator.blank_memory(self.objective, entry(start, 0))
+        memory = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (count, *np.shape(leaf))), blank)
         zeros, counters = np.zeros(count), np.zeros(count, np.int32)
-        status = np.where(np.arange(count) < wanted, Status.RUNNING, Status.FINISHED)
-        run = Run(start, zeros, zeros + 1, zeros, zeros, counters, status)
-        in_float32 = 0
-        if self.starts_in_float32:
-            run = self._run(run, start, np.float32, budget)
-            in_float32 = run.evaluations.sum()
-        if (unfinished := run.status != Status.FINISHED).any():
-            run = self._run(
-                run._replace(status=run.status * ~unfinished), start, np.float64, budget
-            )
-        return run.layers, self.step_work * float(2 * run.evaluations.sum() - in_float32) / 2
+        fresh = np.where(np.arange(count) < wanted, Status.RUNNING, Status.FINISHED)
+        run = Run(start, zeros, zeros, zeros, counters, fresh, memory)
+        dtype: type = np.float32 if self._rough and self.integrator.suits_float32 else np.float64
+        results, work = [], 0.0
+        for stop, end in enumerate(self.stops):
+            run, work = self._run(run._replace(status=fresh), start, end, dtype, work, budget)
+            if (unfinished := run.status != Status.FINISHED).any():
+                run, dtype = run._replace(status=run.status * ~unfinished), np.float64
+                run, work = self._run(run, start, end, dtype, work, budget)
+            results.append(self._result(run, end, stop, dtype))
+        weights, extras = jax.tree.map(lambda *leaves: np.stack(leaves), *results)
+        return Trained(weights, extras, work)
 
-    def restored(self, initial: Layers, trained: Layers) -> Layers:
+    def reduced(self, weights: list[Stack]) -> list[Stack]:
+        """Weights whose first layer reads the inputs in their own basis."""
+        if self._basis is None:
+            return weights
+        return [Stack(self._basis.T @ weights[0].weight, weights[0].bias), *weights[1:]]
+
+    def restored(self, initial: list[Stack], trained: list[Stack]) -> list[Stack]:
         """Trained weights that take any input; outside the span, they are the initial ones."""
-        if self.basis is None:
+        if self._basis is None:
             return trained
-        change = trained[0].weight - self.basis.T @ initial[0].weight
-        return [Stack(initial[0].weight + self.basis @ change, trained[0].bias), *trained[1:]]
+        change = trained[0].weight - self._basis.T @ initial[0].weight
+        return [Stack(initial[0].weight + self._basis @ change, trained[0].bias), *trained[1:]]
 
-    def _reduced(self, layers: Layers) -> Layers:
-        if self.basis is None:
-            return layers
-        return [Stack(self.basis.T @ layers[0].weight, layers[0].bias), *layers[1:]]
+    @in_float64
+    def stiffness(self, weights: list[Stack], basis: Floats | None = None) -> float:
+        """The largest eigenvalue of the NTK at these `reduced` weights, or of basis^T NTK basis."""
+        objective, weights = jax.device_put(_in_precision((self.objective, weights), np.float64))
+        columns = len(self.inputs) if basis is None else basis.shape[1]
 
-    def _run(self, run: Run, start: Layers, dtype: type, budget: float) -> Run:
+        def apply(vector: Floats) -> Floats:
+            force = vector.reshape(columns, -1)
+            image = _ntk_times(objective, weights, force if basis is None else basis @ force)
+            return np.ravel(image if basis is None else basis.T @ np.asarray(image))
+
+        return largest_eigenvalue(apply, columns * self.sizes.outputs, steps=8)
+
+    def _cheapest_flow(self, rows: float, ridge: float, tolerance: float) -> Integrator:
+        """Corners and a ridge need explicit steps. Sizes choose for the others."""
+        # On standardised rows each layer adds about its rates to the NTK, and a third is shared.
+        rates = sum(
+            count * (each.weight_rate + each.bias_rate) for count, each in self.model.stacks
+        )
+        stiffness = rows * rates * self.model.output_scale**2 / 3 or 1.0
+        settling = min(
+            _CONDITION[self.has_corner] * rows / stiffness, 8 / ridge if ridge else math.inf
+        )
+        fineness = min(
+            max(math.sqrt(0.05 / tolerance), 1.0), FINEST if self.has_corner else math.inf
+        )
+        explicit = Chebyshev(fineness, stiffness, settling)
+        if self.has_corner or ridge:
+            return explicit
+        return min(ExponentialMidpoint(tolerance), explicit, key=self._work)
+
+    def _work(self, integrator: Integrator) -> float:
+        steps = integrator.typical_steps(self.sizes, self.stops[-1]) + len(self.stops) - 1
+        return steps * integrator.step_work(self.sizes) / (1 + integrator.suits_float32)
+
+    def _run(
+        self, run: Run, start: list[Stack], end: float, dtype: type, work: float, budget: float
+    ) -> tuple[Run, float]:
         """Advance in short calls, since compiled code cannot be interrupted."""
-        course, run = _in_precision((self.course, run), dtype)
-        steps = max(6, round(_SECONDS_BETWEEN_CHECKS / self.step_work / len(run.clock)))
-        if self._advance is advance_direct:
-            steps = self._most_steps
-        steps = min(steps, self._most_steps)
+        step_work = self.integrator.step_work(self.sizes) * np.dtype(dtype).itemsize / 8
+        most_steps = self.integrator.most_steps + 4 * len(self.stops)
+        steps = min(max(6, _SECONDS_BETWEEN_CHECKS / step_work / len(run.clock)), most_steps)
         # Tiny networks share the cost of starting each operation. In float64 few may be left.
-        together = dtype is np.float32 and self.step_work < _TINY_STEP_WORK
-        advance = functools.partial(_advance_all, self._advance, self.net.phi, together, course)
+        together = self.integrator.in_step and dtype is np.float32 and step_work < _TINY_STEP_WORK
+        fixed = jax.device_put(_in_precision((self.integrator, self.objective, start, end), dtype))
+        run = _in_precision(run, dtype)
         while True:
             stop_if_abandoned()
-            run = jax.device_get(advance(run, steps))
-            running = run.status == Status.RUNNING
-            exhausted = running & (run.evaluations >= self._most_steps)
-            if (failed := exhausted | np.isin(run.status, (Status.DIVERGED, Status.STALLED))).any():
-                culprit = jax.tree.map(operator.itemgetter(np.argmax(failed)), (run, start))
+            before, run = int(np.sum(run.steps)), _advance_all(together, *fixed, run, int(steps))
+            status, taken = jax.device_get((run.status, run.steps))
+            work += step_work * (int(taken.sum()) - before)
+            running = status == Status.RUNNING
+            failed = np.isin(status, (Status.DIVERGED, Status.STALLED))
+            if (failed := failed | (running & (taken >= most_steps))).any():
+                culprit = entry(jax.device_get((run, start)), np.argmax(failed))
                 raise OutOfRange(self._failure(*culprit))
             if not running.any():
-                return run
-            if self.step_work * run.evaluations.sum() / 2 > budget:
+                return jax.device_get(run), work
+            if work > budget:
                 raise OutOfRange(
                     "Training real networks takes far more steps than the budget allows: "
-                    "call the simulator yourself without one, or train for a shorter time."
+                    "raise the budget, or train for a shorter time."
                 )
 
-    def _failure(self, run: Run, start: Layers) -> str:
+    def _result(self, run: Run, end: float, stop: int, dtype: type) -> tuple[list[Stack], Any]:
+        if type(self.integrator).result is Integrator.result:  # nothing to compile
+            return run.parameters, None
+        fixed = _in_precision((self.integrator, self.objective, end), dtype)
+        return jax.device_get(_results(*fixed, run, stop))
+
+    def _failure(self, run: Run, start: list[Stack]) -> str:
         diverged = run.status == Status.DIVERGED
-        if isinstance(self.algorithm, GradientDescent):
-            kernel = _kernel(self.net.phi, *_in_precision((self.course, start), np.float64))
-            if np.isfinite(kernel).all():
-                outcome = "diverged" if diverged else f"did not converge in {run.clock:,.0f} steps"
-                return (
-                    f"A network {outcome} under gradient descent with rate "
-                    f"{self.algorithm.rate:g}. At its start, rates below "
-                    f"{2 / np.linalg.eigvalsh(kernel)[-1]:.3g} were stable: choose a rate well "
-                    "under that and a number of steps, or use GradientFlow()."
-                )
+        if isinstance(self.integrator, Descent) and math.isfinite(top := self.stiffness(start)):
+            outcome = "diverged" if diverged else f"did not converge in {run.clock:,.0f} steps"
+            return (
+                f"A network {outcome} under gradient descent with rate {self.integrator.rate:g}. "
+                f"At its start, rates below {2 / top:.3g} were stable: choose a rate well under "
+                "that and a number of steps, or use GradientFlow()."
+            )
         if diverged:
             return "A network diverged: its values overflow. Rescale the data or the variances."
-        if isinstance(self.algorithm, GradientFlow):
+        if isinstance(self.integrator, Newton):
             return (
-                f"A network did not converge under gradient flow: it was still moving at time "
-                f"{run.clock:.3g}, after {run.evaluations:,} steps. Train for a shorter time, with "
-                "GradientFlow(time=...), or use a wider network."
+                "Direct optimisation did not converge: a network has no exact fit near its start. "
+                "Use a wider network, fewer rows or GradientFlow(time=...)."
             )
         return (
-            "Direct optimisation did not converge: a network has no exact fit near its start. "
-            "Use a wider network, fewer rows or GradientFlow(time=...)."
+            f"A network did not converge under gradient flow: it was still moving at time "
+            f"{run.clock:.3g}, after {run.steps:,} steps. Train for a shorter time, with "
+            "GradientFlow(time=...), or use a wider network."
         )
 
 
@@ -180,19 +254,27 @@ def _in_precision(tree: Any, dtype: type) -> Any:
     return jax.tree.map(convert, tree)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(bounded_jit, static_argnums=0)
 def _advance_all(
-    advance: Callable[..., Run],
-    phi: Activation,
     together: bool,
-    course: Course,
+    integrator: Integrator,
+    objective: Objective,
+    starts: list[Stack],
+    end: Array,
     runs: Run,
     steps: Array,
 ) -> Run:
-    return over_batch(lambda run: advance(phi, course, run, steps), runs, together)
+    def advance(network: tuple[list[Stack], Run]) -> Run:
+        return integrator.advance(objective, *network, end, network[1].steps + steps)
+
+    return over_batch(advance, (starts, runs), together)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _kernel(phi: Activation, course: Course, layers: Layers) -> Array:
-    jacobian = tangent(phi, course.scales, layers, course.x, course.weights)
-    return tangent_kernel(course.scales, jacobian, jacobian)
+@bounded_jit
+def _results(
+    integrator: Integrator, objective: Objective, end: Array, runs: Run, stop: Array
+) -> Any:
+    return over_batch(lambda run: integrator.result(objective, run, end, stop), runs)
+
+
+_ntk_times = bounded_jit(Objective.ntk_times)

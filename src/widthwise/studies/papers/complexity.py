@@ -6,9 +6,9 @@ import numpy as np
 
 from widthwise.core.checks import as_count, as_number
 from widthwise.core.errors import OutOfRange
+from widthwise.models.layered import LayeredModel
 from widthwise.networks.mlp import MLP
 from widthwise.prior.couplings import couplings
-from widthwise.simulate.layers import parameter_count
 
 # The powers of K and of the NTK that each coupling is measured in.
 _UNITS = {"V": (2, 0)} | dict.fromkeys("DF", (1, 1)) | dict.fromkeys("ABPQ", (0, 2))
@@ -67,7 +67,7 @@ def model_complexity(
     }
     gaussian = outputs * rows + 2 * pairs
     return ModelComplexity(
-        parameter_count(net, as_count(features, "features"), outputs),
+        LayeredModel.of(net, (as_count(features, "features"),), outputs).size,
         gaussian,
         gaussian + sum(len(names) * count for names, count in entries.items()),
     )

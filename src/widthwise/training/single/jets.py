@@ -4,101 +4,76 @@ g, h and t are the first three derivatives at initialisation. Parameters are one
 displacements, and outputs one flat vector of (row, output) pairs.
 """
 
-import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from widthwise.core.errors import InvalidInput
+from widthwise.models.model import Model, Parameters
+from widthwise.models.trees import moved
 from widthwise.training.projectors import Projectors
 
 _Function = Callable[[Array], Array]
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Model:
-    """`apply` and `params`, split so that networks of one structure share their compiled code.
+class Start(NamedTuple):
+    """A model at its initial parameters."""
 
-    Each leaf of (apply, params) is in one of three places: the real numbers of `params` move in
-    training, other arrays are fixed, and the rest, such as functions, is part of the structure.
-    """
-
-    moving: dict[int, Array]
-    fixed: dict[int, Array]
-    constants: tuple[tuple[int, Any], ...] = dataclasses.field(metadata={"static": True})
-    structure: Any = dataclasses.field(metadata={"static": True})
-
-    @classmethod
-    def of(cls, apply: Callable[..., Array], params: Any) -> Self:
-        leaves, structure = jax.tree.flatten((apply, params))
-        first = len(jax.tree.leaves(apply))
-        # Beside a module's functions and flags, a Python float is a setting and not a weight.
-        plain = all(_is_array(leaf) or type(leaf) in (int, float) for leaf in leaves[first:])
-        moving, fixed, constants = {}, {}, []
-        for index, leaf in enumerate(leaves):
-            real = jnp.issubdtype(leaf.dtype, jnp.floating) if _is_array(leaf) else False
-            if index >= first and (real or (plain and isinstance(leaf, float))):
-                moving[index] = jnp.asarray(np.array(leaf, np.float64))
-            elif _is_array(leaf):
-                fixed[index] = leaf
-            else:
-                constants.append((index, leaf))
-        if not moving:
-            raise InvalidInput("params holds no array of real numbers to train.")
-        return cls(moving, fixed, tuple(constants), structure)
+    model: Model
+    parameters: Parameters
 
     @property
     def size(self) -> int:
         """The number of parameters."""
-        return sum(leaf.size for leaf in self.moving.values())
-
-    def __call__(self, displacement: Array, x: Array) -> Array:
-        start, unravel = ravel_pytree(self.moving)
-        leaves = unravel(start + displacement) | self.fixed | dict(self.constants)
-        apply, params = jax.tree.unflatten(self.structure, [leaves[i] for i in sorted(leaves)])
-        return apply(params, x)
+        return sum(leaf.size for leaf in jax.tree.leaves(self.parameters))
 
     def at(self, x: Array) -> tuple[_Function, Array]:
-        """The flat outputs as a function of the displacement, and the displacement 0."""
-        return lambda displacement: self(displacement, x).ravel(), jnp.zeros(self.size)
+        """The flat outputs as a function of the displacement, and the displacement 0.
+
+        Its units are those in which training is plain gradient descent.
+        """
+        flat, unravel = ravel_pytree(self.parameters)
+
+        def outputs(displacement: Array) -> Array:
+            move = self.model.rated(unravel(displacement), 0.5)
+            return self.model(moved(self.parameters, move), x).ravel()
+
+        return outputs, jnp.zeros_like(flat)
 
 
 @jax.jit
-def gradients(model: Model, x: Array) -> tuple[Array, Array]:
+def gradients(start: Start, x: Array) -> tuple[Array, Array]:
     """The outputs, and g with a row for each."""
-    outputs, pull = jax.vjp(*model.at(x))
+    outputs, pull = jax.vjp(*start.at(x))
     return outputs, jax.lax.map(lambda seed: pull(seed)[0], jnp.eye(len(outputs)))
 
 
 @jax.jit
-def dntk(model: Model, x: Array, g: Array) -> Array:
+def dntk(start: Start, x: Array, g: Array) -> Array:
     """h_1(g_2, g_3)."""
-    f, zero = model.at(x)
+    f, zero = start.at(x)
     return jnp.moveaxis(_table(lambda *pair: _along(f, *pair)(zero), g, g), -1, 0)
 
 
 @jax.jit
-def ddntks(model: Model, x: Array, g: Array) -> tuple[Array, Array]:
+def ddntks(start: Start, x: Array, g: Array) -> tuple[Array, Array]:
     """t_1(g_2, g_3, g_4) and (h_1 g_3) . (h_2 g_4)."""
-    f, zero = model.at(x)
+    f, zero = start.at(x)
     first = _table(lambda *triple: _along(f, *triple)(zero), g, g, g)
     turned = _table(lambda seed, v: _along(_gradient(f, seed), v)(zero), jnp.eye(len(g)), g)
     return jnp.moveaxis(first, -1, 0), jnp.einsum("acp,bdp->abcd", turned, turned)
 
 
 @jax.jit
-def moves(model: Model, x: Array, modes: Array, g: Array, d: Array, z: Projectors) -> Array:
+def moves(start: Start, x: Array, modes: Array, g: Array, d: Array, z: Projectors) -> Array:
     """The parts of the dNTK and ddNTK terms that are g_x times a move of the parameters.
 
     `modes` holds the NTK's eigenvectors as rows, and `g` and `d` are in that basis.
     """
-    f, zero = model.at(x)
+    f, zero = start.at(x)
 
     def bent(weights: Array, *directions: Array) -> Array:
         return _along(_gradient(f, weights @ modes), *directions)(zero)
@@ -119,12 +94,12 @@ def moves(model: Model, x: Array, modes: Array, g: Array, d: Array, z: Projector
 
 
 @jax.jit
-def terms(model: Model, x: Array, linear: Array, first: Array, second: Array) -> Array:
+def terms(start: Start, x: Array, linear: Array, first: Array, second: Array) -> Array:
     """f(0), then the NTK, dNTK and both ddNTK terms, each g_x times its row of `linear` plus
 
     nothing, h_x(first, first) / 2, t_x(first, first, first) / 6 and h_x(first, second).
     """
-    f, zero = model.at(x)
+    f, zero = start.at(x)
     straight = jax.lax.map(lambda direction: _along(f, direction)(zero), linear)
     square, mixed = jax.vmap(lambda other: _along(f, first, other)(zero))(
         jnp.stack([first, second])
@@ -157,7 +132,3 @@ def _total(function: Callable[..., Array], *stacks: Any) -> Array:
     """The sum of `function` over the matching rows of `stacks`."""
     start = jnp.zeros_like(jax.eval_shape(function, *(stack[0] for stack in stacks)))
     return jax.lax.scan(lambda total, rows: (total + function(*rows), None), start, stacks)[0]
-
-
-def _is_array(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array | np.ndarray | np.generic)

@@ -1,12 +1,10 @@
 """One network: its NTK and differentials, and the end of its training, found without training."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
@@ -17,10 +15,10 @@ from widthwise.core.checks import as_inputs, as_targets
 from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.core.results import Fit, Moments, Prediction
-from widthwise.networks.activations import Activation
+from widthwise.models.function import FunctionModel
+from widthwise.models.tangent import tangent_kernel
 from widthwise.networks.algorithms import Algorithm
-from widthwise.networks.mlp import MLP
-from widthwise.simulate.layers import Layers, Scales, forward, moved, scaled, scales_of
+from widthwise.networks.network import Network
 from widthwise.training.projectors import moving_modes, projectors, require_smooth
 from widthwise.training.single import jets
 
@@ -35,48 +33,51 @@ class SingleNetwork:
     `params`, which may be any pytree, such as a Flax parameter dictionary or an Equinox module.
     """
 
-    _phi: Activation | None = None
+    _drawn: simulate.RealNetwork | None = None
 
     def __init__(self, apply: Callable[[Any, Array], Array], params: Any) -> None:
         if not callable(apply):
             raise InvalidInput(f"apply must be a function of (params, x), not {apply!r}.")
-        self._apply, self._params = apply, params
+        self._start = jets.Start(*FunctionModel.of(apply, params))
 
     @classmethod
-    def draw(cls, net: MLP, features: int, outputs: int = 1, *, seed: int = 0) -> Self:
+    def draw(
+        cls,
+        net: Network,
+        features: int | tuple[int, ...],
+        outputs: int | None = None,
+        *,
+        seed: int = 0,
+    ) -> Self:
         """The network that `simulate.network` draws from the same arguments."""
-        standard = simulate.network(net, features, outputs, seed=seed).parameters
-        start = scaled(standard, net.weight_variance, net.bias_variance)
-        scales = Scales(*map(np.float64, scales_of(net)))
-        apply = jax.tree_util.Partial(_mlp_of(net.phi), scales, start)
-        network = cls(apply, jax.tree.map(np.zeros_like, start))
-        network._phi = net.phi
+        network = cls.__new__(cls)
+        network._drawn = real = simulate.network(net, features, outputs, seed=seed)
+        network._start = jets.Start(real.model, real.weights)
         return network
 
     @in_float64
     def __call__(self, x: ArrayLike) -> Floats:
         """The outputs at initialisation."""
-        model, x, _ = self._checked(x)
-        return np.array(jax.jit(jets.Model.__call__)(model, np.zeros(model.size), x), np.float64)
+        start, x, leg = self._checked(x)
+        return np.array(_outputs(start, x), np.float64).reshape(leg)
 
     @in_float64
     def ntk(self, x: ArrayLike) -> Floats:
         """g_1 . g_2, with g the gradient of an output in the parameters."""
-        model, x, leg = self._checked(x, stored=1)
-        g = np.asarray(jets.gradients(model, x)[1])
-        return (g @ g.T).reshape(leg * 2)
+        start, x, leg = self._checked(x, stored=1)
+        return np.array(_ntk(start, x)).reshape(leg * 2)
 
     @in_float64
     def dntk(self, x: ArrayLike) -> Floats:
         """h_1(g_2, g_3), with h the Hessian of an output in the parameters."""
-        model, x, leg = self._checked(x, stored=1, legs=3)
-        return np.array(jets.dntk(model, x, jets.gradients(model, x)[1])).reshape(leg * 3)
+        start, x, leg = self._checked(x, stored=1, legs=3)
+        return np.array(jets.dntk(start, x, jets.gradients(start, x)[1])).reshape(leg * 3)
 
     @in_float64
     def ddntks(self, x: ArrayLike) -> tuple[Floats, Floats]:
         """t_1(g_2, g_3, g_4) and (h_1 g_3) . (h_2 g_4), with t the third derivative."""
-        model, x, leg = self._checked(x, stored=2, legs=4)
-        first, second = jets.ddntks(model, x, jets.gradients(model, x)[1])
+        start, x, leg = self._checked(x, stored=2, legs=4)
+        first, second = jets.ddntks(start, x, jets.gradients(start, x)[1])
         return np.array(first).reshape(leg * 4), np.array(second).reshape(leg * 4)
 
     def trained(
@@ -89,17 +90,17 @@ class SingleNetwork:
         Raises:
             OutOfRange: The step would diverge, or the algorithm stops before it has converged.
         """
-        if self._phi is not None:
-            require_smooth(self._phi)
+        for phi in self._drawn.net.activations if self._drawn else ():
+            require_smooth(phi)
         return SingleFit(self, x, y, algorithm)
 
     def _checked(
         self, x: ArrayLike, stored: int = 0, legs: int = 2
-    ) -> tuple[jets.Model, Floats, tuple[int, ...]]:
-        """The model, the rows and the outputs' shape, if `stored` legs of gradients fit."""
-        model, x = jets.Model.of(self._apply, self._params), _as_rows(x, "x")
+    ) -> tuple[jets.Start, Floats, tuple[int, ...]]:
+        """The network, the rows and the outputs' shape, if `stored` legs of gradients fit."""
+        start, x = self._start, _as_rows(x, "x")
         try:
-            result = jax.eval_shape(jets.Model.__call__, model, np.zeros(model.size), x)
+            result = jax.eval_shape(start.model.apply, start.parameters, x)
         except (TypeError, ValueError) as error:
             reason = str(error).partition("\n")[0]
             raise InvalidInput(
@@ -115,9 +116,9 @@ class SingleNetwork:
             require_memory(
                 "Differentiating this network",
                 len(x),
-                lambda n: 4 * (model.size * (n * outputs) ** stored + (n * outputs) ** legs),
+                lambda n: 4 * (start.size * (n * outputs) ** stored + (n * outputs) ** legs),
             )
-        return model, x, shape
+        return start, x, shape[:1] if self._drawn and shape[1] == 1 else shape
 
 
 class SingleFit(Fit):
@@ -133,19 +134,19 @@ class SingleFit(Fit):
     def __init__(
         self, network: SingleNetwork, x: ArrayLike, y: ArrayLike, algorithm: Algorithm | None
     ) -> None:
-        model, x, shape = network._checked(x, stored=1, legs=3)
+        start, x, shape = network._checked(x, stored=1, legs=3)
         y = as_targets(y, len(x))
         if y.size != math.prod(shape):
             raise InvalidInput(f"y has the shape {y.shape}, but the outputs have {shape}.")
         super().__init__(x.reshape(len(x), -1), y)
         self._network, self._given_shape = network, list(x.shape[1:])
-        initial, g = map(np.asarray, jets.gradients(model, x))
+        initial, g = map(np.asarray, jets.gradients(start, x))
         if not (np.isfinite(initial).all() and np.isfinite(g).all()):
             raise OutOfRange("The network's outputs or gradients are not finite on the rows of x.")
         eigenvalues, vectors = moving_modes(g @ g.T, np.ones(len(g)))
         g, d = vectors.T @ g, vectors.T @ (y.ravel() - initial)
         moves = np.asarray(
-            jets.moves(model, x, vectors.T, g, d, projectors(eigenvalues, algorithm))
+            jets.moves(start, x, vectors.T, g, d, projectors(eigenvalues, algorithm))
         )
         first = (d / eigenvalues) @ g
         self._linear, self._curved = np.vstack([first, moves]), (first, moves[0])
@@ -166,8 +167,7 @@ class SingleFit(Fit):
         return Moments(terms.sum(0), np.zeros(1), joint, terms=dict(zip(TERMS, terms, strict=True)))
 
     def _terms(self, x: Floats) -> Floats:
-        model = jets.Model.of(self._network._apply, self._network._params)
-        return np.asarray(jets.terms(model, x, self._linear, *self._curved))
+        return np.asarray(jets.terms(self._network._start, x, self._linear, *self._curved))
 
 
 def _as_rows(x: Any, name: str) -> Floats:
@@ -178,16 +178,12 @@ def _as_rows(x: Any, name: str) -> Floats:
     return as_inputs(np.reshape(x, (shape[0], math.prod(shape[1:]))), name).reshape(shape)
 
 
-@functools.lru_cache(maxsize=256)
-def _mlp_of(phi: Activation) -> Callable[..., Array]:
-    """One function for each activation, since compiled code is looked up by its identity."""
-    return functools.partial(_mlp, phi)
+@jax.jit
+def _outputs(start: jets.Start, x: Array) -> Array:
+    return start.model(start.parameters, x)
 
 
-def _mlp(phi: Activation, scales: Scales, start: Layers, change: Layers, x: Array) -> Array:
-    weight, bias = jnp.sqrt(scales.weight_rate), jnp.sqrt(scales.bias_rate)
-    move = [
-        stack._replace(weight=weight * stack.weight, bias=bias * stack.bias) for stack in change
-    ]
-    outputs, _ = forward(phi, scales, moved(start, move), x / math.sqrt(x.shape[1]))
-    return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+@jax.jit
+def _ntk(start: jets.Start, x: Array) -> Array:
+    jacobian = start.model.tangent(start.parameters, x)
+    return tangent_kernel(jacobian, jacobian)

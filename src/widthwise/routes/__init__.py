@@ -1,0 +1,1 @@
+"""The ways to an answer, and the one rule that chooses among them."""
