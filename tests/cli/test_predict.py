@@ -119,10 +119,11 @@ assert [run(call) for call in calls] == [0, 2, 2] and "jax" not in sys.modules
 
 def test_what_may_spoil_a_prediction_is_remarked_on(tmp_path, capsys):
     rows = np.column_stack([np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 2])
-    rows[4, 1] = 4321
+    rows[4, 1] = 9999
     train = write(tmp_path / "t.csv", ["a", "b", "y"], rows.tolist())
-    test = write(tmp_path / "new.csv", ["a", "b", "y"], [[0, 0, 50], [70, 0, 50]])
+    test = write(tmp_path / "new.csv", ["a", "b", "y"], [[0, 0, 50], [70, 0, 50], [0, -999, -200]])
     assert run(["predict", train, "--target", "y", "--test", test, "--method", "infinite"]) == 0
     remarks = capsys.readouterr().err
-    for part in "Line 6 has 'b' = 4321", "'a' = 70", "--classify", "no signal", "miss too often":
+    assert "pass --missing -200" in remarks and "--missing '9999.0'" in remarks
+    for part in "Line 6 has 'b' = 9999", "'a' = 70", "--classify", "no signal", "miss too often":
         assert part in remarks

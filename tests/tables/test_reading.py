@@ -200,6 +200,9 @@ def test_dates_are_days_since_1970(read, cells, options, moments):
         ("mM MM nM", "MM mM nM"),
         ("EU NA AS", "AS EU NA"),
         ("EMEA APAC NA", "APAC EMEA NA"),
+        ("Asia Asia Europe Europe NA NA", "Asia Europe NA"),
+        ("CO Co NO No", "CO Co NO No"),
+        ("yes no No maybe ?", "maybe no yes"),
         ("K Na Ca", "Ca K Na"),
         ("oak elm NA - ? N/A null", "elm oak"),
         ("TRUE FALSE NA", "FALSE TRUE"),
@@ -226,9 +229,23 @@ def test_numeric_classes_go_by_value(read):
     assert table.y.tolist() == ["1", "1", "1", "0,50", "0,50", "10", "10"]
 
 
+def test_a_test_files_classes_go_by_value_and_new_ones_are_reported(read):
+    schema = read("x,price\n1,1\n2,2\n3,1", classify=True).schema
+    table = read("x,price\n1,1.000\n2,+2\n3,4", schema=schema)
+    assert table.y.tolist() == ["1", "2", "4"] and "1 row ('4') of a class" in table.remarks[0]
+    assert read('x,price\n1,1\n2,"1,000"\n3,1', classify=True).schema.classes == ("1", "1,000")
+
+
+def test_an_unquoted_comma_in_a_lone_column_is_in_doubt(read):
+    schema = read("x,price\n1.5,1\n2,2").schema
+    assert read('x\n"1,250"', schema=schema).x.tolist() == [[1250]]
+    with pytest.raises(InvalidInput, match="--decimal"):
+        read("x\n1,250", schema=schema)
+
+
 def test_the_user_can_overrule_a_reading(read):
     sizes, gaps = ["1", "2,0", "3", "-7", "-7,00", "Unknown"], [1, 2, 3, *[np.nan] * 3]
-    for missing in ["-7", "unknown"], ["X=-7.0", "x=Unknown", "price=1"]:
+    for missing in ["-7", "unknown", "<=0"], ["X=-7.0", "x=Unknown", "price=1"]:
         table = column(read, sizes, missing=missing)
         np.testing.assert_array_equal(table.x[:, 0], gaps)
     assert np.isnan(read("x\n-7\n", schema=table.schema).x).all()
@@ -245,10 +262,10 @@ def test_the_user_can_overrule_a_reading(read):
 @pytest.mark.parametrize(
     ("others", "codes"),
     [
-        (range(20, 60), [-999]),
+        (range(20, 60), [-999, -999]),
         (range(600, 2000, 50), [-200, -200]),
         ([1, 2, 3, 4, 5] * 2, [99, 99]),
-        (range(-20, 30), [-9999, -8888, 9999]),
+        (range(-20, 30), [-9999, -9999, -8888, 9999]),
         (range(100, 120), [-1, -1]),
     ],
 )

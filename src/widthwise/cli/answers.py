@@ -141,6 +141,8 @@ class NumericAnswer(Answer):
             self._guess_error = root_mean_square(testing.y[known] - training.y.mean(axis=0), axis=0)
             self.remarks += cautions.about_coverage(self.scores["coverage"], int(known.sum()))
         self.remarks += cautions.about_targets(training, self.noise)
+        for name, seen, asked in self._by_target(training.y, testing.y):
+            self.remarks += cautions.about_codes(name, seen, asked, testing.lines)
 
     def _figures(self) -> dict[str, Any]:
         return {"mean": self.mean, "std": self.std, **self.scores, "noise": self.noise}

@@ -3,6 +3,7 @@
 import numpy as np
 
 from widthwise.tables.reading.dates import Date, as_text
+from widthwise.tables.reading.sentinels import are_codes
 from widthwise.tables.reading.table import Table
 
 _OUTLYING = 20  # times the span of the middle four fifths of a column
@@ -17,6 +18,7 @@ def about_inputs(training: Table, testing: Table) -> list[str]:
             low, high = np.fmin.reduce(seen), np.fmax.reduce(seen)
             dated = isinstance(column.reading, Date)
             remarks += [] if dated else _outlier(column.name, seen, training.lines)
+            remarks += [] if dated else about_codes(column.name, seen, asked, testing.lines)
             if (far := np.abs(asked - (low + high) / 2) > 1.5 * (high - low)).any():
                 value, first, last = map(
                     as_text if dated else "{:g}".format, (asked[far][0], low, high)
@@ -40,6 +42,16 @@ def about_targets(training: Table, noises: np.ndarray) -> list[str]:
         if noise > 0.9 * values.var() > 0:
             remarks.append(f"Found little or no signal: {column.name!r} is taken as mostly noise.")
     return remarks
+
+
+def about_codes(name: str, seen: np.ndarray, asked: np.ndarray, lines: np.ndarray) -> list[str]:
+    """A test row with a value such as -999, which the training rows do not come near."""
+    coded = np.flatnonzero(are_codes(asked, np.fmin.reduce(seen), np.fmax.reduce(seen)))
+    return [
+        f"Line {lines[row]} of the test rows has {name!r} = {asked[row]:g}: if that stands for no "
+        f"value, pass --missing {asked[row]:g}."
+        for row in coded[:1]
+    ]
 
 
 def about_coverage(coverage: np.ndarray, rows: int) -> list[str]:

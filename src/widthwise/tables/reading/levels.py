@@ -12,12 +12,14 @@ import numpy as np
 from widthwise.tables.reading.cells import Cells, is_marker, typed
 
 MAX_LEVELS = 50
-# Without 1.000 and 1,000, which may be a thousand.
-_NUMBER = re.compile(r"[+-]?(0?[.,]\d+|\d+([.,](\d{0,2}|\d{4,}))?|\d([.,]\d+)?[eE][+-]?\d\d?)")
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+|\d([.,]\d+)?[eE][+-]?\d\d?)")
+_MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _REPEATED_LETTERS = re.compile(r"(?:([a-z])/?\1+\W?)+", re.IGNORECASE)  # genotypes, bond ratings
 _ANSWERS = [{"y", "n"}, {"yes", "no"}, {"m", "f"}, {"t", "f"}, {"true", "false"}, {"on", "off"}]
-_NEVER_A_LEVEL = re.compile(r"(?i:n[/.]a\.?|<na>|null|\\n|#\w.*)|NaN|nan|NAN|NaT")
-_MAY_BE_A_CODE = re.compile("na|[-.?\N{EN DASH}\N{EM DASH}]+", re.IGNORECASE)
+_NEVER_A_LEVEL = re.compile(r"(?i:n[/.]a\.?|<na>|null|\\n|#\w.*)|\?|NaN|nan|NAN|NaT")
+_MAY_BE_A_CODE = re.compile("na|[-.\N{EN DASH}\N{EM DASH}]+", re.IGNORECASE)
+# A marker with this share of the other levels' mean count, and this many rows, is one of them.
+_FAIR_SHARE, _FEWEST_ROWS = 0.6, 5
 _STRAY = 10  # a spelling that occurs once, against this many of another, is a slip
 
 
@@ -49,14 +51,18 @@ class Category:
 def as_category(cells: Cells, *, verbatim: bool = False) -> Category:
     """The column's levels, each in its commonest spelling. `verbatim` takes markers as text."""
     counts = Counter(filter(None, cells.texts))
-    for marker in _missing(counts.keys(), verbatim):
+    for marker in _missing(counts, verbatim):
         del counts[marker]
     groups = _groups([text for text, _ in counts.most_common()])
     answers = any(groups.keys() <= pair for pair in _ANSWERS) and len(groups) == 2
     levels: list[str] = []
-    for _, group in sorted(groups.items()):
+    for key, group in sorted(groups.items()):
         slip = counts[group[0]] >= _STRAY and all(counts[text] == 1 for text in group[1:])
-        levels += group[:1] if answers or slip or _is_typing(group) else sorted(group)
+        if _NUMBER.fullmatch(key):
+            merged = not any(map(_MAY_BE_THOUSANDS.fullmatch, group))
+        else:
+            merged = answers or slip or (key == "no" and "yes" in groups) or _is_typing(group)
+        levels += group[:1] if merged else sorted(group)
     return Category(tuple(levels))
 
 
@@ -67,7 +73,7 @@ def doubts(category: Category, cells: Cells) -> Iterator[str]:
         yield f"In {column}, read {', '.join(merged[:3])}{', and so on' * (len(merged) > 3)}."
     for group in _groups(category.levels).values():
         if len(group) > 1:
-            yield f"In {column}, kept {' and '.join(map(repr, group))} apart: case may matter."
+            yield f"In {column}, kept {' and '.join(map(repr, group))} apart."
     for level in filter(_MAY_BE_A_CODE.fullmatch, category.levels):
         yield f"In {column}, took {level!r} as a level: --missing {level!r} says otherwise."
 
@@ -91,15 +97,14 @@ def _groups(texts: Collection[str]) -> dict[str, list[str]]:
 def _is_typing(group: list[str]) -> bool:
     """Whether case is idle in these spellings, as in Oak and oak, but not in mM and MM."""
     spellings = {typed(text) for text in group}
-    if len(spellings) == 1 or _NUMBER.fullmatch(word := spellings.copy().pop().casefold()):
-        return True
+    word = min(spellings).casefold()
     letters = sum(map(str.isalpha, word))
     usual = spellings <= {word, word.upper(), word.title(), word.capitalize()}
-    return letters > 4 or (usual and (letters > 2 or word in ("no", "ok")))
+    return len(spellings) == 1 or letters > 4 or (usual and letters > 2)
 
 
-def _missing(texts: Collection[str], verbatim: bool) -> set[str]:
-    """The markers that are no level. NA is one beside EU and AS, but not beside words."""
+def _missing(texts: Counter[str], verbatim: bool) -> set[str]:
+    """The markers that are no level. NA is one beside EU and AS, or as often as they are."""
     markers = set(filter(is_marker, texts))
     values = [text for text in texts if text not in markers]
     if len(values) > 1 and all(map(_NUMBER.fullmatch, values)):
@@ -111,7 +116,10 @@ def _missing(texts: Collection[str], verbatim: bool) -> set[str]:
     others = {text for text in texts if text not in doubtful | certain}
     folded = {text.casefold() for text in others}
     codes = all(len(text) <= 2 or (text.isupper() and len(text) <= 5) for text in others)
-    if len(folded) == 1 or (codes and folded and folded not in _ANSWERS):
-        return certain
+    answers = folded in _ANSWERS
+    if len(folded) < 2 or (codes and not answers):
+        return certain if folded else markers
     signed = any(not any(map(str.isalnum, text)) for text in others)  # - is a level beside +
-    return certain | {text for text in doubtful if text.isalpha() or not signed}
+    usual = max(_FAIR_SHARE * sum(texts[text] for text in others) / len(folded), _FEWEST_ROWS)
+    common = {text for text in doubtful if texts[text] >= usual and not answers}
+    return certain | {text for text in doubtful - common if text.isalpha() or not signed}

@@ -16,23 +16,29 @@ _FAR = 2  # times the range of the other values, beyond their nearer end
 _FEWEST_OTHERS = 8
 
 
-def refuse_sentinels(cells: Cells, values: np.ndarray) -> None:
-    """Stop at a usual code that stands apart from the column's other values."""
+def are_codes(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Which values are usual codes that stand apart from others between `low` and `high`."""
+    far = np.maximum(low - values, values - high) > _FAR * (high - low)
+    return np.isin(values, _CODES) & (far | ((values < -9) & (low >= 0)))
+
+
+def check_for_codes(cells: Cells, values: np.ndarray) -> list[str]:
+    """Stop at a code that recurs. One that does not may be an outlier, and gets a remark."""
     if np.fmin.reduce(values) not in _CODES and np.fmax.reduce(values) not in _CODES:
-        return
-    coded = np.isin(values, _CODES)
-    others = values[~coded & ~np.isnan(values)]
+        return []
+    others = values[~np.isin(values, _CODES) & ~np.isnan(values)]
     if len(others) < _FEWEST_OTHERS or (low := others.min()) == (high := others.max()):
-        return
-    for code, count in zip(*np.unique(values[coded], return_counts=True), strict=True):
-        far = max(low - code, code - high) > _FAR * (high - low)
-        lone_negative = code < -9 and low >= 0
-        if (far or lone_negative) and (count > 1 or abs(code) in _NINES):
-            row = int(np.argmax(values == code))
-            marker, column = cells.texts[row], cells.name
-            raise cells.error(
-                row,
-                f"which looks like a code for a missing value, as the others run from {low:g} to "
-                f"{high:g}: say so with --missing {marker!r}, or keep it with "
-                f"--missing {column + '='!r}",
-            )
+        return []
+    remarks = []
+    for code in np.unique(values[are_codes(values, low, high)]):
+        row, *repeats = np.flatnonzero(values == code).tolist()
+        doubt = cells.error(
+            row,
+            f"which looks like a code for a missing value, as the others run from {low:g} to "
+            f"{high:g}: say so with --missing {cells.texts[row]!r}, or keep it with "
+            f"--missing {cells.name + '='!r}",
+        )
+        if repeats:
+            raise doubt
+        remarks.append(str(doubt))
+    return remarks

@@ -20,7 +20,7 @@ _ROWS_SEARCHED = 200
 
 @dataclass(frozen=True)
 class Sheet:
-    """A file's table as columns of text. One with a single column has no `delimiter`."""
+    """A file's table as columns of text. One with a single column may have no `delimiter`."""
 
     name: str
     delimiter: str
@@ -89,7 +89,9 @@ def read_sheet(
         columns = [cells.take(kept) for cells in columns]
     elif footers.is_labelled(columns, len(lines) - 1):
         remarks.append(f"Kept line {lines[-1]} of {file}: its numbers do not sum up the others.")
-    return Sheet(file, delimiter if len(header) > 1 else "", columns, remarks)
+    if len(header) == 1:  # then only a comma that nobody quoted says anything of the delimiter
+        delimiter = ";" if "," in columns[0].plain and '"' not in text else ""
+    return Sheet(file, delimiter, columns, remarks)
 
 
 def _read_text(path: Path, encoding: str) -> str:

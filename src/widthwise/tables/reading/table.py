@@ -14,7 +14,7 @@ from widthwise.tables.reading.columns import Column, Conventions, Instructions
 from widthwise.tables.reading.dates import Date, as_text
 from widthwise.tables.reading.levels import Category
 from widthwise.tables.reading.numbers import Number
-from widthwise.tables.reading.sentinels import refuse_sentinels
+from widthwise.tables.reading.sentinels import check_for_codes
 from widthwise.tables.reading.sheet import Sheet, read_sheet
 
 _IDENTIFIER, _COUNTER = "it looks like an identifier", "it counts the rows, like an identifier"
@@ -138,6 +138,9 @@ def read_test_table(path: Path, schema: Schema, given: Instructions) -> Table:
 
     features = [find(column, required=True) for column in schema.features]
     y = _joined([_target_values(*find(column, required=False)) for column in schema.targets])
+    if schema.classes and (unseen := ~np.isin(y, ["", *schema.classes])).any():
+        rows = _gaps(sheet.require(schema.targets[0].name), unseen, "row", unseen)
+        sheet.remarks.append(f"{sheet.name} has {rows} of a class that training did not see.")
     return _table(sheet, schema, [column.reading.read(cells) for column, cells in features], y)
 
 
@@ -152,8 +155,10 @@ def _markers(sheet: Sheet, missing: Sequence[str]) -> dict[str, tuple[str, ...]]
     markers: dict[str, tuple[str, ...]] = {cells.name: () for cells in sheet.columns}
     for marker in tidy(missing):
         name, equals, own = marker.partition("=")
-        for column in [sheet.require(name).name] if name and equals else markers:
-            markers[column] += (own if name and equals else marker,)
+        if equals and (sheet.find(name) or any(map(str.isalnum, name))):  # unlike <=0
+            markers[sheet.require(name).name] += (own,)
+        else:
+            markers = {name: (*known, marker) for name, known in markers.items()}
     return markers
 
 
@@ -165,7 +170,7 @@ def _review(column: Column, cells: Cells, values: np.ndarray, remarks: list[str]
         first, last = as_text(np.nanmin(values)), as_text(np.nanmax(values))
         remarks.append(f"Read {column.name!r} as dates, from {first} to {last}.")
     elif "" not in column.missing:
-        refuse_sentinels(cells, values)
+        remarks += check_for_codes(cells, values)
 
 
 def _target_values(column: Column, cells: Cells) -> np.ndarray:
