@@ -7,6 +7,7 @@ from sklearn.datasets import load_iris
 
 import widthwise as ww
 from tests.cases import each_case, network_of
+from widthwise.layers import Conv, Dense, Flatten
 
 NET = ww.MLP(2, activation="erf", weight_variance=1.5, bias_variance=0.1)
 
@@ -113,3 +114,29 @@ def test_a_job_too_large_is_refused_with_the_size_that_fits(width):
     x = np.random.default_rng(0).normal(size=(400_000, 1))
     with pytest.raises(ww.OutOfRange, match="rows fit"):
         ww.posterior(NET.replace(width=width), x, x, noise=0.1)
+
+
+def test_conditions_any_network_on_images():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(9, 4, 4, 2)), rng.normal(size=6)
+    net = ww.Network(Conv(None, 3), "relu", Flatten(), Dense())
+    kernel = ww.kernels(net, x).nngp
+    train = kernel[:6, :6] + 0.1 * np.eye(6)
+    found = ww.posterior(net, x[:6], y, noise=0.1).predict(x[6:])
+    np.testing.assert_allclose(found.mean, kernel[6:, :6] @ np.linalg.solve(train, y))
+    evidence = ww.log_evidence(net, x[:6], y, noise=0.1).value
+    assert evidence == pytest.approx(multivariate_normal(cov=train).logpdf(y))
+
+
+def test_a_network_with_only_some_widths_has_only_its_limit():
+    question = ww.Network(Dense(8), "erf", Dense(), "erf", Dense()), [[0.0], [1.0]], [0, 1]
+    assert ww.posterior(*question, noise=0.1, method="infinite").method == "infinite"
+    with pytest.raises(ww.InvalidInput, match="Some hidden layers"):
+        ww.posterior(*question, noise=0.1)
+
+
+def test_a_chain_of_dense_layers_is_an_mlp():
+    chain = ww.Network(Dense(5), Dense(5), Dense())
+    data = [[0.5], [1.0]], [0, 1]
+    found, expected = (ww.posterior(n, *data, noise=0.1) for n in (chain, ww.MLP(2, 5, "linear")))
+    assert (found.method, found.log_evidence) == ("resummed", expected.log_evidence)

@@ -63,7 +63,7 @@ class _Corrected(Posterior):
         )
 
     def _covariance_floats(self, rows: int) -> float:
-        matrices = 8 * self._outputs**2 + 10 * (self._problem.net.depth + 1)
+        matrices = 8 * self._outputs**2 + 10 * (self._expansion.net.depth + 1)
         return matrices * rows * (rows + self._rows)
 
 
@@ -83,7 +83,7 @@ class Remainder:
     """What the overall scale leaves: the first-order change about the most likely scale."""
 
     def __init__(self, problem: Problem, seed: int, *, smooth: bool = False) -> None:
-        net, self.problem = problem.net, problem
+        net, self.problem = problem.mlp, problem
         self.widths = widths = net.widths or ()
         require_plain_layers(net)
         require_room(net, len(problem.x))

@@ -10,13 +10,13 @@ from widthwise.bayes.corrected import THRESHOLD, FirstOrder, Remainder, Resummed
 from widthwise.bayes.first_order.expansion import PosteriorExpansion
 from widthwise.bayes.infinite import InfiniteWidth
 from widthwise.bayes.large_depth.posterior import LargeDepth
-from widthwise.bayes.problem import Posterior, Problem, as_problem
+from widthwise.bayes.problem import Posterior, Problem, as_problem, require_one_regime
 from widthwise.bayes.scale_mixture import deep_linear_posterior, is_exactly_solved
 from widthwise.core.arrays import in_float64
 from widthwise.core.checks import as_choice, as_count, as_number
 from widthwise.core.errors import OutOfRange, TooNarrow, after_simulation_failed
 from widthwise.networks.activations import has_closed_form
-from widthwise.networks.mlp import MLP
+from widthwise.networks.network import Network
 from widthwise.prior.kernels import kernel_diagonals
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _WIDEST = 1e9  # no wider network is worth suggesting
 
 @in_float64
 def posterior(
-    net: MLP,
+    net: Network,
     x: ArrayLike,
     y: ArrayLike,
     *,
@@ -58,13 +58,16 @@ def posterior(
     budget = as_number(budget, "budget", at_least=0, infinite=True)
     if method == "large-depth":
         return LargeDepth(problem)
-    if method == "infinite" or net.widths is None:
+    if method == "infinite" or net.is_infinite:
         return InfiniteWidth(problem)
+    require_one_regime(net)
+    if method == "auto" and budget and not problem.has_theory:
+        return _simulated(problem, seed, budget, None)
     if method == "first-order":
         return FirstOrder(problem, seed, effort)
     if is_exactly_solved(problem):
         return deep_linear_posterior(problem)
-    if has_closed_form(net.phi):
+    if has_closed_form(problem.mlp.phi):
         kernel_diagonals(net, problem.x)  # a row that blows up does so in real networks too
     try:
         return _resummed(problem, seed, effort)
@@ -107,7 +110,7 @@ def _resummed(problem: Problem, seed: int, effort: float) -> Resummed:
 
 
 def _simulated(
-    problem: Problem, seed: int, budget: float, refusal: OutOfRange
+    problem: Problem, seed: int, budget: float, refusal: OutOfRange | None
 ) -> "SimulatedPosterior":
     from widthwise import simulate  # slow to import, and theory usually answers
 
@@ -120,7 +123,9 @@ def _simulated(
             if isinstance(refusal, TooNarrow):
                 fit.expansion_parameter = refusal.expansion_parameter
             return fit
-    raise OutOfRange(f"They need about {work:,.0f} core-seconds, and the budget is {budget:,.0f}.")
+    raise OutOfRange(
+        f"Real networks need about {work:,.0f} core-seconds, and the budget is {budget:,.0f}."
+    )
 
 
 def _widening(expansion: PosteriorExpansion) -> float:
@@ -132,12 +137,12 @@ def _sufficient_width(problem: Problem, seed: int, factor: float) -> int | None:
 
     It falls as 1 / width only once the data no longer move the scale, so each guess is tried.
     """
-    width = min(problem.net.widths or (1,))
+    width = min(problem.mlp.widths or (1,))
     for _ in range(6):
         if not (guess := width * max(factor, 2)) < _WIDEST:
             break
         width = 2 ** math.ceil(math.log2(guess))
-        wider = dataclasses.replace(problem, net=problem.net.replace(width=width))
+        wider = dataclasses.replace(problem, net=problem.mlp.replace(width=width))
         if (factor := _widening(Remainder(wider, seed).expansion)) <= 1:
             return width
     return None

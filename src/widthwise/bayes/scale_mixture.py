@@ -74,7 +74,7 @@ def as_modes(values: Floats, vectors: Floats, targets: Floats) -> Modes:
 
 def modes_of(problem: Problem) -> Modes:
     """The modes of the NNGP. A linear network's come from x, with no matrix of rows by rows."""
-    net, x = problem.net, problem.x
+    net, x = problem.mlp, problem.x
     if not net.is_deep_linear:
         require_host_memory("The posterior", len(x), lambda rows: 5 * rows**2)
         return as_modes(*spectrum(nngp(net, x)), problem.targets)
@@ -142,10 +142,10 @@ class ScaleMixture(Posterior):
 
 def is_exactly_solved(problem: Problem) -> bool:
     """Whether the scale is the only thing that finite width changes."""
-    return problem.net.is_deep_linear and problem.y[0].size == 1
+    return problem.has_theory and problem.mlp.is_deep_linear and problem.y[0].size == 1
 
 
 def deep_linear_posterior(problem: Problem) -> ScaleMixture:
     modes = modes_of(problem)
-    widths = problem.net.widths or ()
+    widths = problem.mlp.widths or ()
     return ScaleMixture(problem, modes, modes.scale_posterior(widths, problem.noise))

@@ -51,7 +51,7 @@ class PosteriorExpansion:
     def __init__(
         self, problem: Problem, seed: int, scale_variance: float = 0.0, *, smooth: bool = False
     ) -> None:
-        net, x = problem.net, problem.x
+        net, x = problem.mlp, problem.x
         self.net, self._problem = net, problem
         require_room(net, len(x))
         process = _process(problem)
@@ -192,7 +192,7 @@ def _checked(result: Response) -> Response:
 
 
 def _process(problem: Problem) -> Process:
-    train = _checked(response(problem.net, problem.x, ntk=False))
+    train = _checked(response(problem.mlp, problem.x, ntk=False))
     solver = KernelSolver(train.nngp, problem.noise)
     return Process(train, solver, solver.inverse(), solver.solve(problem.targets))
 

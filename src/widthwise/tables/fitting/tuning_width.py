@@ -35,7 +35,7 @@ def for_finite_width(
 
     `lowest` names what to choose, from "noise", "output_scale" and "bias_variance", with its floor.
     """
-    widths = start.net.widths or ()
+    widths = start.mlp.widths or ()
     fitted = np.sum(modes.values / (modes.values + start.noise))
     narrow = fitted * sum(1 / width for width in widths) > _NARROW
     sampled = narrow and len(start.x) <= _MOST_SAMPLED_ROWS and _is_a_guide(start, seed)
@@ -49,14 +49,14 @@ def for_finite_width(
 
     @functools.lru_cache(maxsize=2)
     def modes_with(bias_variance: float) -> Modes:
-        if bias_variance == start.net.bias_variance:
+        if bias_variance == start.mlp.bias_variance:
             return modes
         return modes_of(
             Problem(start.net.replace(bias_variance=bias_variance), start.x, start.y, 0)
         )
 
     def integrated(problem: Problem) -> float:
-        found = modes_with(problem.net.bias_variance)
+        found = modes_with(problem.mlp.bias_variance)
         gain = (problem.net.output_scale / start.net.output_scale) ** 2
         scaled = found._replace(values=gain * found.values)
         return scaled.scale_posterior(widths, problem.noise).log_evidence
@@ -78,7 +78,7 @@ def for_finite_width(
             options={"eps": 1e-5, "ftol": 0, "gtol": 0.01, "maxiter": 15},
         ).x
     best = moved(steps)
-    return best.net, best.noise, integrated(best) + level + float(slopes @ steps)
+    return best.mlp, best.noise, integrated(best) + level + float(slopes @ steps)
 
 
 def _is_a_guide(start: Problem, seed: int) -> bool:
