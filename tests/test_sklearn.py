@@ -10,9 +10,6 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import (
-    check_estimators_pickle,
-    check_fit_idempotent,
-    check_methods_subset_invariance,
     parametrize_with_checks,
 )
 
@@ -30,18 +27,9 @@ REGRESSORS, CLASSIFIERS = (
 )
 
 
-# `make validate` runs every check at finite width too.
-@parametrize_with_checks([kind(method="infinite") for kind in REGRESSORS + CLASSIFIERS])
+@parametrize_with_checks([kind() for kind in REGRESSORS + CLASSIFIERS])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
-
-
-@pytest.mark.parametrize("kind", [BayesianRegressor, TrainedClassifier])
-@pytest.mark.parametrize(
-    "check", [check_methods_subset_invariance, check_fit_idempotent, check_estimators_pickle]
-)
-def test_the_checks_that_sampling_could_break(kind, check):
-    check(kind.__name__, kind())
 
 
 def test_pipelines_searches_frames_and_pickles():
@@ -64,7 +52,7 @@ def noisy_curves(rows, seed):
 @pytest.mark.parametrize("kind", REGRESSORS)
 def test_each_output_gets_intervals_of_its_own_size(kind):
     x, y = noisy_curves(2000, 1)
-    mean, std = kind(method="infinite").fit(*noisy_curves(200, 0)).predict(x, return_std=True)
+    mean, std = kind().fit(*noisy_curves(200, 0)).predict(x, return_std=True)
     coverage = np.mean(np.abs(mean - y) < 1.96 * std, axis=0)
     assert ((coverage > 0.9) & (coverage < 0.99)).all()
 
@@ -89,7 +77,7 @@ def test_copies_of_rows_change_nothing():
 def test_many_equal_rows_pin_their_target_down(kind):
     x = np.repeat([[0.0], [1.0]], 200, axis=0)
     y = np.r_[np.zeros(200), np.random.default_rng(0).normal(50, 20, 200)]
-    assert abs(kind(method="infinite").fit(x, y).predict([[0.0]])[0]) < 5
+    assert abs(kind().fit(x, y).predict([[0.0]])[0]) < 5
 
 
 @pytest.mark.parametrize("kind", [BayesianRegressor, TrainedClassifier])
@@ -156,24 +144,20 @@ def test_probabilities_are_close_to_the_true_ones(kind):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(900, 2))
     truth = expit(2 * x[:, 0] - 1)
-    model = kind(method="infinite").fit(x[:400], (rng.random(900) < truth)[:400])
+    model = kind().fit(x[:400], (rng.random(900) < truth)[:400])
     assert np.abs(model.predict_proba(x[400:])[:, 1] - truth[400:]).mean() < 0.06
 
 
-def test_without_a_theory_real_networks_answer():
-    x, y = noisy_curves(8, 0)
-    assert TrainedRegressor(1, activation="relu").fit(x, y[:, 0]).method_ == "simulated"
+def test_the_width_is_infinite_unless_one_is_given():
+    x, y = noisy_curves(30, 0)
+    limit, real = (BayesianRegressor(width=width).fit(x, y[:, 0]) for width in (None, 4096))
+    assert (limit.network_.width, limit.method_) == (None, "infinite")
+    assert (real.network_.width, real.method_) == (4096, "resummed")
+    for bad, cause in ({"method": "guided"}, "give it a width"), ({"tolerance": 0}, "tolerance"):
+        with pytest.raises(ww.InvalidInput, match=cause):
+            BayesianRegressor(**bad).fit(x, y)
 
 
-def test_an_open_width_grows_until_theory_holds():
-    x, y = noisy_curves(60, 0)
-    model = BayesianRegressor(noise=1e-3, output_scale=1).fit(x, y[:, 0])
-    assert model.method_ == "resummed" and model.network_.width > 1024
-
-
-def test_a_large_table_gets_an_infinite_network_unless_a_width_is_given():
-    x, y = noisy_curves(2100, 0)
-    model = BayesianRegressor(bias_variance=1).fit(x, y[:, 0])
-    assert model.network_.width is None and model.method_ == "infinite"
+def test_a_table_too_large_for_memory_is_refused():
     with pytest.raises(ww.OutOfRange, match="rows fit"):
-        BayesianRegressor(width=1024).fit(*noisy_curves(200_000, 0))
+        BayesianRegressor().fit(*noisy_curves(200_000, 0))

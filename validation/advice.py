@@ -24,7 +24,7 @@ from widthwise.tables.reading.table import read_training_table
 SEEDS, ROWS = 5, 300
 TEACHERS = [("linear", 2), ("relu", 2), ("erf", 2), ("gelu", 2)]
 TARGETS = {"mpg": "mpg", "penguins": "body_mass_g", "winequality-red": "quality", "meats": "fat"}
-DEFAULT = Settings().network()
+DEFAULT = Settings(width=1024).network()
 
 
 def recovery():

@@ -1,10 +1,9 @@
 """scikit-learn estimators. They standardise the data, and choose whatever is left as None.
 
 Parameters:
-    depth, width, activation: As for `MLP`; "shaped" gives a `ShapedMLP`. By default depth 2, erf,
-        and width 1,024 or, if theory does not hold there, a power of two at which it does; for a
-        large table, or if none is found, infinite.
-    method: As for `posterior` or `trained`.
+    depth, width, activation: As for `MLP`; "shaped" gives a `ShapedMLP`. By default erf, of depth
+        2 and infinite width. A width that is given is that real network.
+    method, tolerance, budget: As for `posterior` or `trained`.
     weight_variance: By default the activation's critical point.
     bias_variance, output_scale: For standardised data. By default they maximise the evidence.
     noise: Bayesian estimators only; in squared target units. By default it maximises the evidence.
@@ -14,6 +13,7 @@ Parameters:
 Attributes:
     network_: The network, with every choice filled in.
     method_, expansion_parameter_: What answered, and how large its correction was.
+    error_, considered_: Its distance from real networks, and what each method offered.
     noise_: Regressors; what `return_std` adds to the network's variance, in squared target units.
     time_: Trained estimators; the training time.
     log_evidence_: Bayesian estimators; of the standardised targets.
@@ -54,6 +54,7 @@ class _Estimator(BaseEstimator):
     def _keep(self, model: Regression | Classification) -> Self:
         self._model, self.network_ = model, model.plan.net
         self.method_, self.expansion_parameter_ = model.fit.method, model.fit.expansion_parameter
+        self.error_, self.considered_ = model.fit.error, model.fit.considered
         if model.plan.stop is not None:
             self.time_ = model.plan.stop.time
         return self
@@ -74,6 +75,8 @@ class _Bayesian(_Estimator):
         activation: Any = None,
         *,
         method: str = "auto",
+        tolerance: float | None = None,
+        budget: float | None = None,
         weight_variance: float | None = None,
         bias_variance: float | None = None,
         output_scale: float | None = None,
@@ -101,6 +104,8 @@ class _Trained(_Estimator):
         activation: Any = None,
         *,
         method: str = "auto",
+        tolerance: float | None = None,
+        budget: float | None = None,
         weight_variance: float | None = None,
         bias_variance: float | None = None,
         output_scale: float | None = None,

@@ -35,7 +35,8 @@ def test_held_out_rows_are_predicted_in_the_targets_units(sines, capsys, learnin
     assert len(record["mean"]) == len(record["std"]) == 60
     assert 2.3 < record["rmse"] < 4 and record["coverage"] >= 0.9
     assert 2.5 < np.median(record["std"]) < 5
-    assert record["method"] != "infinite" and record["network"]["width"] >= 1024
+    assert record["method"] == "infinite" and record["network"]["width"] is None
+    assert set(record["error"]) == {"mean", "variance"} and "considered" in record
 
 
 def test_a_test_file_is_predicted_in_its_own_order(sines, tmp_path, capsys):
@@ -93,6 +94,8 @@ def test_several_targets(sines, capsys):
         (["--activation", "rleu"], "Unknown activation"),
         (["--psi", "1"], "only to the shaped"),
         (["--time", "1"], "by training"),
+        (["--method", "guided"], "give it a width"),
+        (["--budget", "-1"], "budget must be"),
         (["--widht", "3"], "--width"),
     ],
 )

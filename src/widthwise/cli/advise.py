@@ -19,7 +19,7 @@ def advise(
     plot: options.Plot = None,
     json: options.Json = False,
     depth: options.Depth = None,
-    width: Annotated[int | None, Option(help="Your network's width.  [default: 1024]")] = None,
+    width: Annotated[int, Option(help="Your network's width.")] = 1024,
     activation: options.Activation = None,
     psi: options.Psi = None,
     eta: options.Eta = None,

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from widthwise.cli import cautions, output
+from widthwise.core.accuracy import Error
 from widthwise.core.arrays import root_mean_square
 from widthwise.tables.fitting.model import Classification, Regression
-from widthwise.tables.fitting.planning import DEFAULT_WIDTH, Plan, Settings
+from widthwise.tables.fitting.planning import Plan, Settings
 from widthwise.tables.fitting.scores import Z95, regression_scores
 from widthwise.tables.reading.table import Table
 
@@ -40,6 +41,15 @@ def describe_network(plan: Plan) -> str:
     return ", ".join([str(activation), *parts])
 
 
+def _finite(value: float) -> float | None:
+    """JSON has neither NaN nor infinity."""
+    return float(value) if np.isfinite(value) else None
+
+
+def _error_record(error: Error) -> dict[str, float | None]:
+    return {name: _finite(value) for name, value in error._asdict().items()}
+
+
 def _distinct(names: list[str], reserved: list[str]) -> list[str]:
     """The names, with "input_" before any that is reserved, in any letter case."""
     clashing = {name.casefold() for name in reserved}
@@ -62,13 +72,6 @@ class Answer(ABC):
         self.remarks = cautions.about_inputs(training, testing)
         if copies := len(training.x) - len(self.plan.data.x):
             self.remarks.append(f"Counted copies of a training row once: {copies:,} left out.")
-        settings, width = self.plan.settings, self.plan.net.width
-        if settings.width is None and settings.method != "infinite" and width != DEFAULT_WIDTH:
-            self.remarks.append(
-                f"Chose width {width:,}: theory fails at {DEFAULT_WIDTH:,} here."
-                if width
-                else "Chose infinite width: no finite one is practical here, but --width can ask."
-            )
 
     @abstractmethod
     def _figures(self) -> dict[str, Any]:
@@ -94,10 +97,20 @@ class Answer(ABC):
             "target": self.names[0] if len(self.names) == 1 else self.names,
             "training_rows": len(self.plan.data.x),
             "learning": self.plan.settings.learning,
-            "time": stop.time if stop and np.isfinite(stop.time) else None,
+            "time": stop and _finite(stop.time),
             "network": network_record(self.plan),
             "method": self.fit.method,
-            "expansion_parameter": self.fit.expansion_parameter,
+            "expansion_parameter": _finite(self.fit.expansion_parameter),
+            "error": _error_record(self.fit.error),
+            "considered": [
+                {
+                    "method": method,
+                    "work": _finite(work),
+                    "error": _error_record(error),
+                    "note": note,
+                }
+                for method, work, error, _, note in self.fit.considered
+            ],
         }
 
     def table(self, *, brief: bool = False) -> tuple[list[str], list[tuple]]:
@@ -117,15 +130,23 @@ class Answer(ABC):
         """Print what was chosen, how well it did, and the first predictions or all of them."""
         stop = self.plan.stop
         learning = f"gradient flow to time {stop.time:.3g}" if stop else "Bayesian posterior"
-        correction = f"expansion parameter {self.fit.expansion_parameter:.2g}"
         header, rows = self.table(brief=True)
         print(f"Network   {describe_network(self.plan)}")
         print(f"Learning  {learning}, from {len(self.plan.data.x):,} rows")
-        print(f"Method    {self.fit.method}, {correction}")
+        print(f"Method    {self._describe_method()}")
         print(*self._findings(), "", sep="\n")
         output.print_table(header, rows if all_rows else rows[:_ROWS_SHOWN])
         if not all_rows and len(rows) > _ROWS_SHOWN:
             print(f"and {len(rows) - _ROWS_SHOWN:,} more rows")
+
+    def _describe_method(self) -> str:
+        fit = self.fit
+        if self.plan.net.width is None and fit.method == "infinite":
+            return "infinite, which is exact for this network"
+        mean, variance = (f"{each:.2g}" if each >= 0 else "unknown" for each in fit.error)
+        error = f"error {mean} in the mean (in standard deviations) and {variance} in the variance"
+        quotes = repr(fit.considered).splitlines() if len(fit.considered) > 1 else []
+        return "\n          ".join([f"{fit.method}, {error}", *quotes])
 
 
 class NumericAnswer(Answer):

@@ -31,5 +31,6 @@ def dispatch(arguments: list[str]) -> int:
     except (typer.TyperException, WidthwiseError) as error:
         message = error.format_message() if isinstance(error, typer.TyperException) else str(error)
         message = re.sub(r'method="([\w-]+)"', r"--method \1", message)
+        message = re.sub(r"\b(tolerance|budget)=(?=\d)", r"--\1 ", message)
         print("widthwise:", *message.split(), file=sys.stderr)
         return _BAD_INPUT

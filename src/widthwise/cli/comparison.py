@@ -1,6 +1,5 @@
 """A verification on a sample of a table, as a report, a JSON record and a picture."""
 
-import dataclasses
 import math
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
@@ -10,19 +9,17 @@ import numpy as np
 from widthwise.cli import output
 from widthwise.cli.answers import describe_network, network_record
 from widthwise.core.arrays import Floats
-from widthwise.core.errors import OutOfRange
 from widthwise.core.results import Prediction
 from widthwise.networks.algorithms import GradientFlow
 from widthwise.studies.verification import FEWEST_SAMPLES, affordable_samples, verify
 from widthwise.tables.fitting.calibration import class_targets
-from widthwise.tables.fitting.planning import Plan, Settings, carry_out, make_plan
+from widthwise.tables.fitting.planning import Settings, make_plan
 from widthwise.tables.reading.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Narrow enough for the width to show, and few enough rows for real networks to be precise.
-_WIDTH = 64
+# Few enough rows for real networks to be precise.
 _ROWS = (48, 24, 12, 6)
 _TEST_ROWS = 16
 _ROWS_SHOWN = 6
@@ -53,7 +50,12 @@ class Comparison:
         self.testing = testing.take(np.sort(rng.permutation(len(testing.x))[:_TEST_ROWS]))
         for count in _ROWS if rows is None else (rows,):
             sample = np.sort(order[:count])
-            self.plan = plan = _planned(settings, training, training.x[sample], targets[sample])
+            self.plan = plan = make_plan(
+                settings,
+                training.x[sample],
+                targets[sample],
+                shared_scale=training.schema.classes is not None,
+            )
             learning: dict[str, Any] = {"noise": plan.noise, "algorithm": None}
             if plan.stop:
                 learning = {"noise": None, "algorithm": GradientFlow(plan.stop.time)}
@@ -145,15 +147,3 @@ class Comparison:
         means, stds = targets.undo(prediction.mean), targets.scale * prediction.std
         pairs = zip(means[:_ROWS_SHOWN, 0], stds[:_ROWS_SHOWN, 0], strict=True)
         return [" ± ".join(map(output.format_cell, pair)) for pair in pairs]
-
-
-def _planned(settings: Settings, table: Table, x: Floats, y: Floats) -> Plan:
-    """A width that was left open is the narrowest for which theory answers."""
-    narrow = dataclasses.replace(settings, width=settings.width or _WIDTH)
-    plan = make_plan(narrow, x, y, shared_scale=table.schema.classes is not None)
-    if settings.width is not None:
-        return plan
-    try:
-        return carry_out(plan._replace(settings=settings))[0]
-    except OutOfRange:
-        return plan

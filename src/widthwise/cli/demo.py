@@ -34,7 +34,7 @@ def demo(
         print("   (442 patients; Efron, Hastie, Johnstone and Tibshirani, 2004)\n")
         wide.report()
         print(
-            "\n2. So wide a network is close to its infinite limit. A narrow one is not:\n",
+            "\n2. That network is infinitely wide. A narrow one behaves differently:\n",
             flush=True,
         )
 
@@ -48,7 +48,7 @@ def demo(
     if plot:
         figure, (left, *others) = new_figure(3)
         plot_predictions(wide.mean, wide.std, testing.y, name="progression", ax=left)
-        left.set_title(f"Held-out patients, width {wide.plan.net.width:,}")
+        left.set_title("Held-out patients, infinite width")
         for moment, ax in zip(("mean", "variance"), others, strict=True):
             plot_verification(narrow.result, moment, ax=ax)
             ax.set_title(f"Width {_NARROW_WIDTH}: the {moment} against real networks")

@@ -34,9 +34,7 @@ Categorical = Annotated[
 ]
 
 Depth = Annotated[int | None, Option(help="Hidden layers.  [default: 2; shaped: 16]")]
-Width = Annotated[
-    int | None, Option(help="Neurons in each hidden layer.  [default: 1024, or as theory needs]")
-]
+Width = Annotated[int | None, Option(help="Neurons in each hidden layer.  [default: infinite]")]
 Activation = Annotated[
     str | None,
     Option(
@@ -52,8 +50,17 @@ Learning = Annotated[
     Literal["bayes", "training"], Option(help="The Bayesian posterior, or the trained ensemble.")
 ]
 Method = Annotated[
-    Literal["auto", "resummed", "first-order", "large-depth", "infinite"],
-    Option(metavar="NAME", help="auto, resummed, first-order, large-depth or infinite."),
+    str,
+    Option(
+        metavar="NAME",
+        help="auto, resummed, first-order, large-depth, guided, simulated or infinite.",
+    ),
+]
+Tolerance = Annotated[
+    float | None, Option(help="The error wanted, against real networks.  [default: 0.1]")
+]
+Budget = Annotated[
+    float | None, Option(help="The core-seconds that real networks may take.  [default: 60]")
 ]
 Noise = Annotated[
     float | None, Option(help="Noise variance, in squared target units.  [default: by evidence]")

@@ -28,6 +28,8 @@ def predict(
     eta: options.Eta = None,
     learning: options.Learning = "bayes",
     method: options.Method = "auto",
+    tolerance: options.Tolerance = None,
+    budget: options.Budget = None,
     noise: options.Noise = None,
     time: options.Time = None,
     seed: options.Seed = 0,
@@ -59,8 +61,16 @@ def predict(
 
     if testing is None:
         training, testing = hold_out(training, seed)
+    network = depth, width, activation, psi, eta
     settings = Settings(
-        learning, depth, width, activation, psi, eta, method, noise=noise, time=time, seed=seed
+        learning,
+        *network,
+        method,
+        noise=noise,
+        time=time,
+        tolerance=tolerance,
+        budget=budget,
+        seed=seed,
     )
     result = answer(settings, training, testing)
     output.remark(*dict.fromkeys(training.remarks + testing.remarks + result.remarks))

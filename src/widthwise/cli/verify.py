@@ -21,9 +21,7 @@ def verify(
     plot: options.Plot = None,
     json: options.Json = False,
     depth: options.Depth = None,
-    width: Annotated[
-        int | None, Option(help="Neurons in each hidden layer.  [default: 64, or as theory needs]")
-    ] = None,
+    width: Annotated[int, Option(help="Neurons in each hidden layer.")] = 64,
     activation: options.Activation = None,
     psi: options.Psi = None,
     eta: options.Eta = None,

@@ -7,7 +7,7 @@ from widthwise.core.errors import InvalidInput
 from widthwise.core.linalg import KernelSolver
 from widthwise.prior.kernels import nngp
 from widthwise.tables.fitting.calibration import Calibration, class_targets
-from widthwise.tables.fitting.planning import Plan, Settings, carry_out, make_plan
+from widthwise.tables.fitting.planning import Plan, Settings, learn, make_plan
 
 _ROWS_FOR_CALIBRATION = 2000
 
@@ -20,7 +20,8 @@ class Regression:
     """
 
     def __init__(self, settings: Settings, x: Floats, y: Floats) -> None:
-        self.plan, self.fit = carry_out(make_plan(settings, x, y))
+        self.plan = make_plan(settings, x, y)
+        self.fit = learn(self.plan)
         self._output_shape = y.shape[1:]
         stop = self.plan.stop
         self._unexplained = self.plan.noise if stop is None else stop.squared_error
@@ -59,7 +60,8 @@ class Classification:
                 "The training rows hold only one class, and at least two are needed."
             )
         indicators = class_targets(numbers, count)
-        self.plan, self.fit = carry_out(make_plan(settings, x, indicators, shared_scale=True))
+        self.plan = make_plan(settings, x, indicators, shared_scale=True)
+        self.fit = learn(self.plan)
         data = self.plan.data
         if self.plan.stop is None:
             rows, residuals, _ = _leave_one_out(self.plan)

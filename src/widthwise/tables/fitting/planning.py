@@ -3,34 +3,31 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from widthwise.bayes.first_order import expansion as bayes_expansion
 from widthwise.bayes.posterior import posterior
 from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_choice, as_count, as_number
-from widthwise.core.errors import InvalidInput, OutOfRange, TooNarrow
-from widthwise.core.repeats import merge_repeats
+from widthwise.core.errors import InvalidInput
 from widthwise.core.results import Fit
-from widthwise.gaussian.numerical import has_higher_averages
-from widthwise.networks.activations import NAMES, is_smooth, usual_name
+from widthwise.networks.activations import NAMES, usual_name
 from widthwise.networks.algorithms import GradientFlow
 from widthwise.networks.mlp import MLP, ShapedMLP, Width
+from widthwise.routes.route import as_demand
 from widthwise.tables.fitting.copies import informative_rows
 from widthwise.tables.fitting.standardising import Standardised, standardise
 from widthwise.tables.fitting.training_time import TimeChoice, choose_time
 from widthwise.tables.fitting.tuning import TUNABLE, tune
-from widthwise.training.flow import expansion as training_expansion
 from widthwise.training.trained import trained
 
-DEFAULT_WIDTH = 1024
-# In rows times the root of the outputs. Past it the correction takes minutes, and holds only for
-# networks so wide that they hardly have one.
-_LARGEST_AT_FINITE_WIDTH = 2000
-_WIDTHS_TRIED, _WIDEST = 3, 2**20
+_AT_ANY_WIDTH = ("auto", "infinite", "large-depth")
+METHODS = (*_AT_ANY_WIDTH, "resummed", "first-order", "guided", "simulated")
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What the user asks for. None means chosen; `noise` is in the targets' squared units."""
+    """What the user asks for. None means chosen, but for a width, where it means infinite.
+
+    `noise` is in the targets' squared units.
+    """
 
     learning: str = "bayes"
     depth: int | None = None
@@ -44,6 +41,8 @@ class Settings:
     output_scale: float | None = None
     noise: float | None = None
     time: float | None = None
+    tolerance: float | None = None
+    budget: float | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -55,6 +54,10 @@ class Settings:
                 raise InvalidInput(
                     "A noise applies only to Bayesian learning; training has a time."
                 )
+        as_demand(self.tolerance, self.budget or 0)
+        as_choice(self.method, "method", METHODS)
+        if self.width is None and self.method not in _AT_ANY_WIDTH:
+            raise InvalidInput(f"The method {self.method} is for a real network: give it a width.")
         if self.learning != "bayes" and self.method in ("resummed", "large-depth"):
             raise InvalidInput(f"The method {self.method} applies only to Bayesian learning.")
         if isinstance(self.activation, str):
@@ -67,10 +70,10 @@ class Settings:
 
     def network(self) -> MLP:
         """The network before tuning."""
-        width = DEFAULT_WIDTH if self.width is None else self.width
+        width = None if self.method == "infinite" else self.width
         scale = 1.0 if self.output_scale is None else self.output_scale
         shaped = self.activation == "shaped"
-        listed = len(width) if isinstance(width, list | tuple) else None
+        listed = len(self.width) if isinstance(self.width, list | tuple) else None
         depth = (listed or (16 if shaped else 2)) if self.depth is None else self.depth
         if shaped:
             if (self.weight_variance, self.bias_variance) != (None, None):
@@ -106,7 +109,7 @@ def make_plan(settings: Settings, x: Floats, y: Floats, *, shared_scale: bool = 
     if settings.noise and not data.targets.scale.any():  # a constant has no scale of its own
         data.targets.scale[:] = settings.noise**0.5
     noise = settings.noise and settings.noise / (float(data.targets.scale[0]) or 1.0) ** 2
-    net = _affordable(settings, data)
+    net = settings.network()
     choose = [name for name in TUNABLE if getattr(settings, name) is None]
     rows = informative_rows(data.x, data.y)
     net, noise, _ = tune(
@@ -118,42 +121,10 @@ def make_plan(settings: Settings, x: Floats, y: Floats, *, shared_scale: bool = 
     return Plan(settings, data, net, noise, stop)
 
 
-def _affordable(settings: Settings, data: Standardised) -> MLP:
-    """The network to tune. One that cannot fit in memory is refused before any tuning."""
-    net, bayesian = settings.network(), settings.learning == "bayes"
-    rows = len(data.x if bayesian else merge_repeats(data.x, data.y).x)
-    large = rows * data.y.shape[1] ** 0.5 > _LARGEST_AT_FINITE_WIDTH
-    open_width = settings.width is None and settings.method == "auto"
-    if settings.method == "infinite" or (
-        open_width and (large or not has_higher_averages(net.phi))
-    ):
-        return net.replace(width=None)
-    if not bayesian and is_smooth(net.phi):
-        training_expansion.require_room(net, rows)
-    elif bayesian and not net.is_deep_linear and settings.method != "large-depth":
-        bayes_expansion.require_room(net, rows)
-    return net
-
-
-def carry_out(plan: Plan) -> tuple[Plan, Fit]:
-    """Learn as planned. A width that was left open grows until theory holds, or to infinity."""
-    if plan.settings.width is not None:
-        return plan, _learn(plan)
-    # For a small table, a wider network is a better answer than a minute of sampling.
-    patience = {"effort": min(max(len(plan.data.x) / 1200, 0.2), 1.0)} if plan.stop else {}
-    for attempt in reversed(range(_WIDTHS_TRIED)):
-        try:
-            return plan, _learn(plan, budget=0, **patience)
-        except TooNarrow as refusal:
-            practical = attempt and refusal.width and refusal.width <= _WIDEST
-            plan = plan._replace(net=plan.net.replace(width=refusal.width if practical else None))
-        except OutOfRange:  # no width would help, but real networks may
-            break
-    return plan, _learn(plan)
-
-
-def _learn(plan: Plan, **options: Any) -> Fit:
-    options |= {"method": plan.settings.method, "seed": plan.settings.seed}
+def learn(plan: Plan) -> Fit:
+    """The posterior or the trained ensemble, as planned."""
+    names = "method", "tolerance", "budget", "seed"
+    options = {name: each for name in names if (each := getattr(plan.settings, name)) is not None}
     x, y = plan.data.x, plan.data.y
     if plan.stop is None:
         return posterior(plan.net, x, y, noise=plan.noise, **options)
