@@ -3,7 +3,7 @@ SEED ?= 0
 SEEDS ?= 1 2 3 4 5
 BIN := .venv/bin
 # Two test workers with one BLAS thread each: more threads than cores only spin.
-PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 .PHONY: demo test seeds compat validate bench
 

@@ -1,19 +1,33 @@
 """Run the Python examples of the README and the manual, and check their links."""
 
+import functools
+import inspect
 import re
 from pathlib import Path
 
 import pytest
+
+import widthwise as ww
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
+@pytest.fixture
+def reseeded(seed, monkeypatch):
+    """The examples leave `seed` at its default, and what they assert must hold for any."""
+    for module in ww, ww.simulate, ww.studies:
+        for name in module.__all__:
+            function = getattr(module, name)
+            if inspect.isfunction(function) and "seed" in inspect.signature(function).parameters:
+                monkeypatch.setattr(module, name, functools.partial(function, seed=seed))
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name
 )
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, reseeded):
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text(), {}
     for example in EXAMPLE.finditer(text):

@@ -16,8 +16,8 @@ LEARNERS = {
 either_way = pytest.mark.parametrize("learn", LEARNERS.values(), ids=LEARNERS)
 
 
-def ordinary_problem(seed):
-    rng = np.random.default_rng(seed)
+def ordinary_problem(number):
+    rng = np.random.default_rng(number)
     net = ww.MLP(2, 200, "erf", weight_variance=rng.uniform(0.8, 2), bias_variance=rng.random())
     x = rng.standard_normal((15, 5))
     return net, x[:9], np.sin(x[:9, 0]) + 0.3 * rng.standard_normal(9), x[9:]
@@ -25,13 +25,13 @@ def ordinary_problem(seed):
 
 @either_way
 @settings(max_examples=3)
-@given(seed=st.integers(0, 999))
-def test_reordering_and_rotating_change_nothing_beyond_the_standard_error(learn, seed):
-    net, x, y, x_test = ordinary_problem(seed)
-    rng = np.random.default_rng(seed)
+@given(number=st.integers(0, 999))
+def test_reordering_and_rotating_change_nothing_beyond_the_standard_error(learn, seed, number):
+    net, x, y, x_test = ordinary_problem(number)
+    rng = np.random.default_rng(number)
     order, rotation = rng.permutation(len(x)), np.linalg.qr(rng.standard_normal((5, 5)))[0]
-    plain = learn(net, x, y).predict(x_test)
-    moved = learn(net, x[order] @ rotation, y[order], seed=1).predict(x_test @ rotation)
+    plain = learn(net, x, y, seed=seed).predict(x_test)
+    moved = learn(net, x[order] @ rotation, y[order], seed=seed + 1).predict(x_test @ rotation)
     for moment in "mean", "variance":
         error = np.hypot(*(getattr(p, f"{moment}_se") for p in (plain, moved)))
         assert (np.abs(getattr(plain, moment) - getattr(moved, moment)) < 5 * error).all()
@@ -39,11 +39,13 @@ def test_reordering_and_rotating_change_nothing_beyond_the_standard_error(learn,
 
 @either_way
 @settings(max_examples=3)
-@given(seed=st.integers(0, 999))
-def test_corrections_vanish_as_one_over_the_width(learn, seed):
-    net, x, y, x_test = ordinary_problem(seed)
+@given(number=st.integers(0, 999))
+def test_corrections_vanish_as_one_over_the_width(learn, seed, number):
+    net, x, y, x_test = ordinary_problem(number)
     limit = learn(net, x, y, method="infinite").predict(x_test)
-    narrow, wide = (learn(net.replace(width=n), x, y).predict(x_test) for n in (1000, 10_000))
+    narrow, wide = (
+        learn(net.replace(width=n), x, y, seed=seed).predict(x_test) for n in (1000, 10_000)
+    )
     for moment in "mean", "variance":
         sizes = [
             np.linalg.norm(getattr(p, moment) - getattr(limit, moment)) for p in (narrow, wide)

@@ -29,10 +29,10 @@ TEST = np.array([[1.1, 0.7, 0.4], [0.8, 1.0, -0.5], [-0.9, -0.3, 0.6]])
 TARGETS = np.array([[1.8, 1.5], [-1.0, -0.4], [1.0, 1.6]])
 
 
-def kernel_couplings(net, x, networks):
+def kernel_couplings(net, x, networks, seed=0):
     """V, D, F, A and B, measured in batches along the first axis."""
     outputs = 6
-    draws = ww.simulate.prior(net, x, networks=networks, outputs=outputs, ntk=True)
+    draws = ww.simulate.prior(net, x, networks=networks, outputs=outputs, ntk=True, seed=seed)
     kernel = net.output_scale**2 * draws.kernels[:, -1]
     own = np.einsum("naibi->niab", draws.ntk)
     apart = (1 - np.eye(outputs)) / (outputs * (outputs - 1))
@@ -51,7 +51,7 @@ def kernel_couplings(net, x, networks):
 
 
 @in_float64
-def differential_couplings(net, x, networks):
+def differential_couplings(net, x, networks, seed=0):
     """P, Q, R, S, T and U at the four rows of `x`, by plain autodiff, in batches."""
     sizes = (x.shape[1], *net.widths, 2)
     shapes = [(fan_in + 1, fan_out) for fan_in, fan_out in itertools.pairwise(sizes)]
@@ -73,15 +73,26 @@ def differential_couplings(net, x, networks):
         zero = [jnp.zeros(shape) for shape in shapes]
         # Rows 1 and 2 go with one output, and rows 3 and 4 with the other; for P, 1 with 4.
         legs = [(0, 0), (1, 0), (2, 1), (3, 1), (1, 1), (3, 0)]
-        f1, f2, f3, f4, _, f4_swapped = f = [functools.partial(output, start, leg) for leg in legs]
+        f1, f2, f3, f4, *_ = f = [functools.partial(output, start, leg) for leg in legs]
         _, g2, g3, g4, g2_swapped, _ = (jax.grad(one)(zero) for one in f)
 
         def second(one, other, g, other_g):
             turned = (along(jax.grad(a), b)(zero) for a, b in ((one, g), (other, other_g)))
             return sum(map(jnp.vdot, *turned))
 
+        def over_the_readout():
+            """Both factors of P are linear in the readout, whose average is then exact."""
+
+            def factors(readout):
+                one, four = (
+                    functools.partial(output, [*start[:-1], readout], legs[i]) for i in (0, 5)
+                )
+                return jnp.array([along(one, g2_swapped, g3)(zero), four(zero)])
+
+            return jnp.vdot(*jax.jacrev(factors)(start[-1].astype(float)))
+
         return {
-            "P": along(f1, g2_swapped, g3)(zero) * f4_swapped(zero),
+            "P": over_the_readout(),
             "Q": along(f1, g2, g3)(zero) * f4(zero),
             "R": along(f1, g2, g3, g4)(zero),
             "S": second(f1, f2, g3, g4),
@@ -89,7 +100,7 @@ def differential_couplings(net, x, networks):
             "U": second(f1, f3, g4, g2),
         }
 
-    rng, batch = np.random.default_rng(0), jax.jit(functools.partial(jax.lax.map, measure))
+    rng, batch = np.random.default_rng(seed), jax.jit(functools.partial(jax.lax.map, measure))
     draws = (
         batch([rng.standard_normal((networks // BATCHES, *shape), np.float32) for shape in shapes])
         for _ in range(BATCHES)
@@ -104,9 +115,9 @@ def extrapolated(measure, net, networks):
     return {name: 2 * wide[name] - narrow[name] / 2 for name in wide}
 
 
-def shifts(net, networks):
+def shifts(net, networks, seed=0):
     """The shifts of a sine network's mean kernel and NTK: measured in batches, and predicted."""
-    draws = ww.simulate.prior(net, INPUTS, networks=networks, outputs=4, ntk=True)
+    draws = ww.simulate.prior(net, INPUTS, networks=networks, outputs=4, ntk=True, seed=seed)
     # What a layer's kernel has beyond its mean given the layer before averages to exactly zero.
     first = net.bias_variance + net.weight_variance * INPUTS @ INPUTS.T / INPUTS.shape[1]
     before = np.concatenate([np.tile(first, (networks, 1, 1, 1)), draws.kernels[:, :-1]], axis=1)
@@ -129,10 +140,10 @@ def shifts(net, networks):
     }
 
 
-def single_residuals(net, algorithm, networks):
+def single_residuals(net, algorithm, networks, first_seed=0):
     """The geometric mean error of one network's prediction: in full, and with its NTK frozen."""
     errors = []
-    for seed in range(networks):
+    for seed in range(first_seed, first_seed + networks):
         fit = ww.SingleNetwork.draw(net, 3, seed=seed).trained(TRAIN, TARGETS[:, 0], algorithm)
         predicted = fit.predict(TEST)
         real = ww.simulate.network(net, 3, seed=seed).train(TRAIN, TARGETS[:, 0], algorithm)(TEST)
@@ -141,13 +152,15 @@ def single_residuals(net, algorithm, networks):
     return np.exp(np.log(errors).mean(axis=0))
 
 
-def ensemble_corrections(net, algorithm, networks):
+def ensemble_corrections(net, algorithm, networks, seed=0):
     """What finite width adds to the mean and covariance: measured in batches, and predicted."""
     prior = response(net, np.vstack([TEST, TRAIN]))
     tests = len(TEST)
     gain = np.linalg.solve(prior.ntk[tests:, tests:], prior.ntk[tests:, :tests]).T
     c = np.hstack([np.eye(tests), -gain])
-    real = ww.simulate.trained(net, TRAIN, TARGETS, algorithm=algorithm, networks=networks)
+    real = ww.simulate.trained(
+        net, TRAIN, TARGETS, algorithm=algorithm, networks=networks, seed=seed
+    )
     final, initial = real.outputs(np.vstack([TEST, TRAIN]))
     # c f(0) holds most of the spread, and its covariance is that of the prior.
     final, start = final[:, :tests], c @ initial
@@ -159,7 +172,7 @@ def ensemble_corrections(net, algorithm, networks):
         np.einsum("ab,ik->aibk", c @ kernel @ c.T, np.eye(2))
         for kernel in (prior.nngp_shift, prior.nngp)
     )
-    theory = TensorEnsemble(net, TRAIN, TARGETS, algorithm, points=2048).predict(
+    theory = TensorEnsemble(net, TRAIN, TARGETS, algorithm, seed, 2048).predict(
         TEST, covariance=True
     )
     return {

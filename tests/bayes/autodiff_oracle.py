@@ -4,7 +4,9 @@ Each layer's kernel is a mean over neurons, so any smooth h of it has the mean
 h + Hessian : Cov / (2 width). The Hessian is by autodiff and the covariance by quadrature.
 """
 
+import functools
 import itertools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -40,25 +42,31 @@ def _neuron_covariance(kernel, net):
     return np.cov(products.T, aweights=weights[grid].prod(axis=1), ddof=0)
 
 
+@functools.partial(jax.jit, static_argnums=2)
+def _with_hessian(flat, later_layers, net, y, noise):
+    def moments(flat):
+        kernel = flat.reshape(math.isqrt(len(flat)), -1)
+        kernel = (kernel + kernel.T) / 2
+        for layer in range(net.depth - 1):
+            kernel = jnp.where(layer < later_layers, _next_kernel(kernel, net), kernel)
+        return _weighted_moments(net.output_scale**2 * kernel, y, noise)
+
+    return moments(flat), jax.jacfwd(jax.jacfwd(moments))(flat)
+
+
 @in_float64
 def first_order_change(net, x, y, x_test, noise):
     """The changes in log evidence, mean (rows, outputs) and covariance (rows, outputs) twice."""
     every = np.vstack([x, x_test])
     kernel = net.bias_variance + net.weight_variance * every @ every.T / every.shape[1]
 
-    def moments(flat, later_layers):
-        kernel = flat.reshape(len(every), -1)
-        kernel = (kernel + kernel.T) / 2
-        for layer in range(net.depth - 1):
-            kernel = jnp.where(layer < later_layers, _next_kernel(kernel, net), kernel)
-        return _weighted_moments(net.output_scale**2 * kernel, y, noise)
-
-    both = jax.jit(lambda *point: (moments(*point), jax.jacfwd(jax.jacfwd(moments))(*point)))
     change = 0
     for layer, width in enumerate(net.widths):
         covariance = _neuron_covariance(kernel, net)
         kernel = np.asarray(_next_kernel(kernel, net))
-        value, hessian = map(np.asarray, both(kernel.ravel(), net.depth - 1 - layer))
+        value, hessian = map(
+            np.asarray, _with_hessian(kernel.ravel(), net.depth - 1 - layer, net, y, noise)
+        )
         change += np.einsum("hij,ij->h", hessian, covariance) / (2 * width)
     value, change = value / value[0], change / value[0]
     shape, size = (len(x_test), y.shape[1]), len(x_test) * y.shape[1]

@@ -57,9 +57,11 @@ def test_one_layer_is_a_chi_squared_mixture(width):
     np.testing.assert_allclose(found.covariance, expected, rtol=1e-6)
 
 
-def test_unequal_widths_match_real_networks():
+def test_unequal_widths_match_real_networks(seed):
     net = ww.ShapedMLP(3, [2, 9, 4], eta=0.4, output_scale=1.5)
-    kernels = 1.5**2 * ww.simulate.prior(net, X, networks=20_000).kernels[:, -1] + 0.5 * np.eye(4)
+    kernels = 1.5**2 * ww.simulate.prior(net, X, networks=20_000, seed=seed).kernels[
+        :, -1
+    ] + 0.5 * np.eye(4)
     likelihoods = np.exp(-np.linalg.solve(kernels, Y) @ Y / 2) / np.sqrt(
         np.linalg.det(2 * np.pi * kernels)
     )
@@ -78,8 +80,8 @@ def test_extreme_targets_are_interpolated(size):
     np.testing.assert_allclose(fit.predict(X).mean, size * Y)
 
 
-def test_many_rows_need_no_kernel_matrix():
-    rng = np.random.default_rng(0)
+def test_many_rows_need_no_kernel_matrix(seed):
+    rng = np.random.default_rng(seed)
     x = rng.normal(size=(100_000, 3))
     fit = ww.posterior(ww.MLP(4, 8, "linear"), x, x @ [1, 2, 3] + rng.normal(size=len(x)), noise=1)
     found = fit.predict(np.eye(3))

@@ -172,12 +172,14 @@ def test_errors_name_their_cause():
         fit(NET, np.ones((10**6, 1)), np.ones(10**6), 0.1)
 
 
-def test_the_correction_is_that_of_real_networks():
+def test_the_correction_is_that_of_real_networks(seed):
     """Prior draws weighted by their likelihood, less the Gaussian process of the same depth."""
     net, noise = ww.ShapedMLP(20, 400, psi=-1.0, eta=0.3), 0.1
     x, y, x_test = data(rows=3)
     y, x_test = np.array([1.5, -1.7, 1.1]), 0.4 * x[1:2] - 0.2 * x_test[:1]
-    kernels = ww.simulate.prior(net, np.vstack([x, x_test]), networks=8000).kernels[:, -1]
+    kernels = ww.simulate.prior(net, np.vstack([x, x_test]), networks=12_000, seed=seed).kernels[
+        :, -1
+    ]
     train, cross = kernels[:, :3, :3] + noise * np.eye(3), kernels[:, :3, 3]
     solved, weights = (np.linalg.solve(train, v[..., None])[..., 0] for v in (cross, y))
     likelihood = np.exp(-weights @ y / 2) / np.sqrt(np.linalg.det(2 * np.pi * train))
@@ -196,5 +198,6 @@ def test_the_correction_is_that_of_real_networks():
     measured = real - figures(ww.posterior(net, x, y, noise=noise, method="infinite"))
     predicted = figures(fit(net, x, y, noise)) - figures(fit(net.replace(width=None), x, y, noise))
     left_out = (1 / 20 + 20 / 400) * np.abs(predicted)  # of order 1/depth and depth/width
-    assert (np.abs(measured - predicted) < 3 * error + left_out).all()
+    allowed = 3 * error * np.sqrt(len(tilt) / 8000) + left_out  # the further networks are margin
+    assert (np.abs(measured - predicted) < allowed).all()
     assert (np.abs(measured) > 6 * error).all()

@@ -5,6 +5,7 @@ import pytest
 
 import widthwise as ww
 from tests.cases import each_case, load, network_of
+from tests.margins import averaged, rms
 from widthwise.bayes.corrected import THRESHOLD, Remainder, Resummed
 from widthwise.bayes.evidence import log_evidence
 from widthwise.bayes.problem import as_problem
@@ -16,20 +17,18 @@ Y = np.column_stack([np.sin(X[:, 0]), X[:, 1] * X[:, 2] / 2])
 NET = ww.MLP(2, 512, bias_variance=0.1)
 
 
-def rms(values):
-    return np.sqrt(np.mean(np.square(values)))
-
-
 def posterior_of(case, **options):
     net = network_of(case).replace(width=options.pop("width", case["width"]))
     return ww.posterior(net, case["x_train"], case["y_train"], noise=case["noise"], **options)
 
 
 @each_case("posteriors", lambda case: case != NARROW)
-def test_matches_real_networks(case):
-    fit = posterior_of(case)
-    found, real, limit = fit.predict(case["x_test"]), case["measured"], case["infinite"]
-    assert found.method == "resummed"
+def test_matches_real_networks(case, seed):
+    # With 300 rows, one run's sampling error is a third of the correction.
+    fits = [posterior_of(case, seed=seed + run) for run in range(1 + len(case["x_train"]) // 100)]
+    fit, found = averaged(fits), averaged(each.predict(case["x_test"]) for each in fits)
+    real, limit = case["measured"], case["infinite"]
+    assert {each.method for each in fits} == {"resummed"}
 
     def errors(mean, variance):
         shift = (np.array(mean) - real["mean"]) / np.sqrt(real["variance"])
@@ -42,8 +41,8 @@ def test_matches_real_networks(case):
         assert fit.log_evidence == pytest.approx(real["log_evidence"], abs=0.05)
 
 
-def test_hands_over_to_real_networks():
-    found, real = posterior_of(NARROW).predict(NARROW["x_test"]), NARROW["measured"]
+def test_hands_over_to_real_networks(seed):
+    found, real = posterior_of(NARROW, seed=seed).predict(NARROW["x_test"]), NARROW["measured"]
     assert found.method == "simulated"
     assert found.expansion_parameter > THRESHOLD
     for name in ("mean", "variance"):
@@ -52,10 +51,12 @@ def test_hands_over_to_real_networks():
 
 
 @pytest.mark.parametrize("options", [{"method": "resummed"}, {"budget": 0.01}])
-def test_a_refusal_names_a_width_that_works(options):
+def test_a_refusal_names_a_width_that_works(options, seed):
     with pytest.raises(ww.OutOfRange, match=r"too narrow.*a width of") as refusal:
-        posterior_of(NARROW, **options)
-    assert posterior_of(NARROW, width=refusal.value.width, **options).method == "resummed"
+        posterior_of(NARROW, seed=seed, **options)
+    assert (
+        posterior_of(NARROW, width=refusal.value.width, seed=seed, **options).method == "resummed"
+    )
 
 
 def test_the_size_that_a_memory_refusal_names_fits(monkeypatch):
@@ -77,12 +78,14 @@ def test_a_row_that_blows_up_is_not_handed_over():
 
 
 @in_float64
-def test_a_deep_linear_network_leaves_no_remainder():
+def test_a_deep_linear_network_leaves_no_remainder(seed):
     net = ww.MLP(2, [6, 10], "linear")
-    remainder = Remainder(as_problem(net, X, 4 * Y[:, 0], 4.0), seed=0)
-    remainder.expansion.refine(1.0)
-    sampled, exact = Resummed(remainder), ww.posterior(net, X, 4 * Y[:, 0], noise=4.0)
-    found, expected = sampled.predict(X_TEST[:9]), exact.predict(X_TEST[:9])
+    remainders = [Remainder(as_problem(net, X, 4 * Y[:, 0], 4.0), seed + run) for run in range(2)]
+    for remainder in remainders:
+        remainder.expansion.refine(1.0)
+    fits, exact = [*map(Resummed, remainders)], ww.posterior(net, X, 4 * Y[:, 0], noise=4.0)
+    sampled, found = averaged(fits), averaged(fit.predict(X_TEST[:9]) for fit in fits)
+    expected = exact.predict(X_TEST[:9])
     assert rms((found.mean - expected.mean) / found.mean_se) < 3
     assert rms((found.variance - expected.variance) / found.variance_se) < 3
     assert abs(sampled.log_evidence - exact.log_evidence) < 4 * sampled.log_evidence_se
@@ -105,11 +108,11 @@ def test_without_noise_it_interpolates():
     assert found.variance.max() < 1e-12
 
 
-def test_the_targets_unit_does_not_matter():
+def test_the_targets_unit_does_not_matter(seed):
     unit = 1e30  # past float32
-    plain = ww.posterior(NET, X, Y, noise=0.1).predict(X_TEST[:9])
+    plain = ww.posterior(NET, X, Y, noise=0.1, seed=seed).predict(X_TEST[:9])
     net = NET.replace(output_scale=unit)
-    scaled = ww.posterior(net, X, unit * Y, noise=0.1 * unit**2).predict(X_TEST[:9])
+    scaled = ww.posterior(net, X, unit * Y, noise=0.1 * unit**2, seed=seed).predict(X_TEST[:9])
     assert rms((scaled.mean / unit - plain.mean) / plain.mean_se) < 3
 
 
@@ -118,18 +121,18 @@ def test_the_targets_unit_does_not_matter():
     [(X[:1], Y[:1], 0), (0 * X, Y, 0), (0 * X + 1, Y, 0.5), (X, 0 * Y, 0.1), (X, Y, 1e12)],
     ids=["one row", "zero inputs", "equal inputs", "zero targets", "all noise"],
 )
-def test_degenerate_data_stay_near_the_limit(x, y, noise):
+def test_degenerate_data_stay_near_the_limit(x, y, noise, seed):
     net = ww.MLP(2, 4096)
-    found = ww.posterior(net, x, y, noise=noise).predict(X_TEST[:9])
+    found = ww.posterior(net, x, y, noise=noise, seed=seed).predict(X_TEST[:9])
     limit = ww.posterior(net, x, y, noise=noise, method="infinite").predict(X_TEST[:9])
     np.testing.assert_allclose(found.mean, limit.mean, atol=2e-3)
     np.testing.assert_allclose(found.variance, limit.variance, rtol=0.01)
 
 
-def test_the_quick_evidence_agrees_and_is_smooth():
-    quick, full = log_evidence(NET, X, Y, noise=0.1), ww.posterior(NET, X, Y, noise=0.1)
+def test_the_quick_evidence_agrees_and_is_smooth(seed):
+    quick, full = (f(NET, X, Y, noise=0.1, seed=seed) for f in (log_evidence, ww.posterior))
     assert quick.trusted
     assert abs(quick.value - full.log_evidence) < 4 * np.hypot(quick.error, full.log_evidence_se)
     nets = [NET.replace(bias_variance=variance) for variance in np.linspace(0.1, 0.104, 5)]
-    values = [log_evidence(net, X, Y, noise=0.1).value for net in nets]
+    values = [log_evidence(net, X, Y, noise=0.1, seed=seed).value for net in nets]
     assert abs(np.diff(values, 3)).max() < quick.error / 50

@@ -140,6 +140,7 @@ def test_dask_gives_the_local_numbers_even_if_a_worker_is_killed(tmp_path, reque
     command += ["--host=127.0.0.1", "--nthreads=1", "--no-nanny", "--no-dashboard"]
     command += ["--dashboard-address=127.0.0.1:0", f"--local-directory={tmp_path}"]
     cache = {"JAX_COMPILATION_CACHE_DIR": str(request.config.rootpath / ".jax_cache")}
+    cache["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"  # so they compile each thing once
     workers = [subprocess.Popen([*command, f"--name={n}"], env=os.environ | cache) for n in (0, 1)]
     for worker in workers:
         request.addfinalizer(lambda worker=worker: (worker.kill(), worker.wait()))

@@ -18,13 +18,15 @@ NEXT_ORDER = 0.12  # about 3 depth / width
 
 
 @pytest.fixture(scope="module")
-def theory():
-    return ww.couplings(NET, INPUTS)
+def theory(seed):
+    return ww.couplings(NET, INPUTS, seed=seed)
 
 
 @pytest.fixture(scope="module")
-def measured():
-    return kernel_couplings(NET, INPUTS, 4000) | differential_couplings(NET, INPUTS, 10_000)
+def measured(seed):
+    return kernel_couplings(NET, INPUTS, 4000, seed) | differential_couplings(
+        NET, INPUTS, 10_000, seed
+    )
 
 
 @pytest.mark.parametrize("name", "VDFABPQRSTU")
@@ -34,8 +36,8 @@ def test_each_coupling_matches_real_networks(name, theory, measured):
     assert off < 3 * error + NEXT_ORDER < 0.4
 
 
-def test_relu_has_its_known_vertex_and_only_five_couplings():
-    found = ww.couplings(ww.MLP(3, (100, 200, 50), "relu"), [[1.0, 2.0]])
+def test_relu_has_its_known_vertex_and_only_five_couplings(seed):
+    found = ww.couplings(ww.MLP(3, (100, 200, 50), "relu"), [[1.0, 2.0]], seed=seed)
     assert found.V / found.nngp**2 == pytest.approx(5 / 100 + 5 / 200 + 5 / 50, rel=1e-4)
     assert found.names == tuple("VDFAB")
     for name in "PQRSTU":
@@ -43,9 +45,9 @@ def test_relu_has_its_known_vertex_and_only_five_couplings():
             getattr(found, name)
 
 
-def test_sixteen_inputs_of_a_linear_network_match_wicks_theorem():
-    x = np.random.default_rng(0).standard_normal((16, 20))
-    found = ww.couplings(ww.MLP(1, 50, "linear"), x)
+def test_many_inputs_of_a_linear_network_match_wicks_theorem(seed):
+    x = np.random.default_rng(0).standard_normal((11, 20))
+    found = ww.couplings(ww.MLP(1, 50, "linear"), x, seed=seed)
     k = x @ x.T / 20
     exact = (np.einsum("ac,bd->abcd", k, k) + np.einsum("ad,bc->abcd", k, k)) / 50
     off, error = np.linalg.norm(found.V - exact), np.linalg.norm(found.standard_error("V"))
@@ -53,8 +55,10 @@ def test_sixteen_inputs_of_a_linear_network_match_wicks_theorem():
     assert not found.U.any()
 
 
-def test_couplings_scale_with_the_width_and_vanish_without_one(theory):
-    assert_allclose(ww.couplings(NET.replace(width=(96, 128)), INPUTS).R, theory.R / 2, rtol=1e-9)
+def test_couplings_scale_with_the_width_and_vanish_without_one(theory, seed):
+    assert_allclose(
+        ww.couplings(NET.replace(width=(96, 128)), INPUTS, seed=seed).R, theory.R / 2, rtol=1e-9
+    )
     infinite = ww.couplings(NET.replace(width=None), INPUTS)
     assert not (infinite.V.any() or infinite.ntk_shift.any())
 

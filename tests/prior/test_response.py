@@ -67,12 +67,12 @@ def test_coefficients_are_the_slopes_of_the_output_kernels():
     assert_allclose(slopes, np.squeeze(expected), rtol=1e-6, atol=1e-9)
 
 
-def test_shifts_match_real_networks():
-    comparisons = shifts(ww.MLP(3, (16, 20, 18), "sin", **SCALES), 20_000)
+def test_shifts_match_real_networks(seed):
+    comparisons = shifts(ww.MLP(3, (16, 20, 18), "sin", **SCALES), 40_000, seed)
     off, error = discrepancy(*comparisons["kernel"])
     assert off < 3 * error + 0.05 < 0.12  # the next order is about 1 / width
     off, error = discrepancy(*comparisons["NTK"])
-    assert off < 2 * error < 0.8
+    assert off < 2 * 2**0.5 * error < 0.8  # twice the standard error of half these networks
 
 
 @given(seed=st.integers(0, 1000), activation=st.sampled_from(["erf", "relu"]))

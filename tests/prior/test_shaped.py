@@ -26,12 +26,12 @@ def test_strengths_do_not_cancel_near_zero_eta(eta):
     assert_allclose(strengths(ww.ShapedMLP(3, 3, psi=2.0, eta=eta)), [1, 1, 4 / 3])
 
 
-def test_a_narrow_layer_counts_by_what_follows_it():
+def test_a_narrow_layer_counts_by_what_follows_it(seed):
     """Early noise is damped by the later layers. Real networks know which way round that is."""
-    for widths in ([40] * 8 + [10_000] * 8, [10_000] * 8 + [40] * 8):
+    for widths in ([40] * 8 + [1000] * 8, [1000] * 8 + [40] * 8):
         net = ww.ShapedMLP(16, widths, psi=-1.0)
         limit = net.replace(width=None)
-        real = ww.simulate.prior(net, X[:1], networks=600).kernels[:, -1, 0, 0]
+        real = ww.simulate.prior(net, X[:1], networks=3500, seed=seed).kernels[:, -1, 0, 0]
         squares = (real / real.mean() - 1) ** 2
 
         def relative_variance(net, limit=limit):
@@ -52,16 +52,31 @@ def test_characteristic_function_is_the_series_of_the_moments():
     assert_allclose(prior_characteristic(net, X, [0.0, t]), 1 + sum(terms), rtol=1e-10)
 
 
-def test_characteristic_function_matches_real_networks():
-    net, t = ww.ShapedMLP(40, 200, psi=-1.0, eta=0.3), np.array([2.0, 1.5])
-    real = np.exp(-t @ ww.simulate.prior(net, X, networks=6000).kernels[:, -1] @ t / 2)
+def controls(net, kernels):
+    """What each layer's kernel has beyond its mean given the layer before, times functions of the
+    past. All average to exactly zero, and together they hold nearly all of a sample's noise."""
+    first = np.tile(net.weight_variance * X @ X.T / X.shape[1], (len(kernels), 1, 1, 1))
+    before, cubic = np.concatenate([first, kernels[:, :-1]], axis=1), net.psi / (3 * net.depth)
+    slopes = 1 + 3 * cubic * np.einsum("nlaa->nla", before)
+    mean = before * slopes[..., None] * slopes[..., None, :] + 6 * cubic**2 * before**3
+    surprises = (kernels - net.weight_variance * mean)[..., *np.triu_indices(2)]
+    past = np.insert(before[..., *np.triu_indices(2)], 0, 1.0, axis=-1)
+    depths = np.vander(np.linspace(0, 1, net.depth), 3)
+    return np.einsum("nli,nlj,lk->nijk", surprises, past, depths).reshape(len(kernels), -1)
+
+
+def test_characteristic_function_matches_real_networks(seed):
+    net, t = ww.ShapedMLP(40, 1600, psi=-1.0, eta=0.3), np.array([2.0, 1.5])
+    kernels = ww.simulate.prior(net, X, networks=1500, seed=seed).kernels
+    real = np.exp(-t @ kernels[:, -1] @ t / 2)
+    noise = controls(net, kernels)
+    real -= noise @ np.linalg.lstsq(noise - noise.mean(axis=0), real)[0]
     # Taking each side from its own infinite width removes the O(1/depth) error of the kernel.
     measured = real.mean() - np.exp(-t @ ww.kernels(net, X).nngp @ t / 2)
     predicted = prior_characteristic(net, X, t) - prior_characteristic(
         net.replace(width=None), X, t
     )
-    error = real.std() / math.sqrt(len(real))
-    assert abs(measured - predicted) < 4 * error < predicted / 3
+    assert measured == pytest.approx(predicted, rel=0.08)  # 1/depth and depth/width are 0.025
 
 
 def test_huge_inputs_reach_the_rim_of_the_sphere_or_are_refused():

@@ -10,11 +10,12 @@ X = plain.table(3, features=5)[0]
 
 
 def within_errors(draws, expected):
-    return np.abs(draws.mean(axis=0) - expected) < 4 * draws.std(axis=0) / len(draws) ** 0.5
+    """Four standard errors of half the draws, which leaves room for a hundred comparisons."""
+    return np.abs(draws.mean(axis=0) - expected) < 4 * draws.std(axis=0) / (len(draws) / 2) ** 0.5
 
 
-def test_deep_linear_draws_have_the_exact_fourth_moment():
-    draws = simulate.prior(ww.MLP(3, (6, 12, 12), "linear"), X, networks=20_000)
+def test_deep_linear_draws_have_the_exact_fourth_moment(seed):
+    draws = simulate.prior(ww.MLP(3, (6, 12, 12), "linear"), X, networks=60_000, seed=seed)
     kernel = X @ X.T / 5
     fourth = np.diag(kernel) ** 2 * (1 + 2 / 6) * (1 + 2 / 12) ** 2
     last = np.diagonal(draws.kernels[:, -1], axis1=1, axis2=2)
@@ -31,9 +32,10 @@ def test_deep_linear_draws_have_the_exact_fourth_moment():
         ww.ShapedMLP(5, 8, -0.5, 0.3),
     ],
 )
-def test_drawing_only_what_the_rows_see_changes_no_moment(net):
+def test_drawing_only_what_the_rows_see_changes_no_moment(net, seed):
     seen, whole = (
-        simulate.prior(net, X / 2, networks=4000, outputs=2, ntk=ntk) for ntk in (False, True)
+        simulate.prior(net, X / 2, networks=8000, outputs=2, ntk=ntk, seed=seed)
+        for ntk in (False, True)
     )
     assert within_errors(seen.kernels - whole.kernels, 0).all()
     assert within_errors(seen.kernels**2 - whole.kernels**2, 0).all()

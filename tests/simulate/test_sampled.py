@@ -19,46 +19,57 @@ LINEAR = load("deep_linear")[0]
 NET, (X, Y, X_TEST) = network_of(LINEAR), plain.data_of(LINEAR)
 
 
-@functools.cache
-def linear_fit():
-    return simulate.posterior(NET, X, Y, noise=LINEAR["noise"], draws=2000)
+@pytest.fixture(scope="module")
+def linear_fit(seed):
+    return simulate.posterior(NET, X, Y, noise=LINEAR["noise"], draws=2000, seed=seed)
 
 
 @each_case("posteriors", lambda case: case["width"] <= 64)
-def test_reference_posteriors(case):
+def test_reference_posteriors(case, seed):
     x, y, x_test = plain.data_of(case)
-    prediction = simulate.posterior(network_of(case), x, y, noise=case["noise"]).predict(x_test)
+    # One hidden layer is cheap, and so near infinite width that it takes more draws to tell.
+    options = {"noise": case["noise"], "draws": 4000 if case["depth"] == 1 else 1000, "seed": seed}
+    prediction = simulate.posterior(network_of(case), x, y, **options).predict(x_test)
     plain.assert_agrees(prediction, case["measured"])
     assert np.abs(plain.scores(prediction, case["infinite"])).max() > 5
 
 
-def test_the_exact_deep_linear_posterior_and_evidence():
-    fit = linear_fit()
+def test_the_exact_deep_linear_posterior_and_evidence(linear_fit):
+    fit = linear_fit
     plain.assert_agrees(fit.predict(X_TEST), LINEAR)
     assert abs(fit.log_evidence - LINEAR["log_evidence"]) < 4 * fit.log_evidence_se < 0.08
 
 
-def test_against_importance_sampling_from_the_prior():
+def test_against_importance_sampling_from_the_prior(seed):
     """Wide layers, more features than rows, a residual, two outputs and a repeated row."""
     net = ww.MLP(2, 16, "tanh", bias_variance=0.1, residual=0.5, output_scale=0.4)
     x, y, x_test = plain.table(3, features=6, outputs=2)
-    x, y, noise = x[[0, 1, 2, 0]], np.r_[y, y[:1] + 0.2], 0.05
-    kernels = 0.4**2 * simulate.prior(net, np.r_[x, x_test], networks=40_000).kernels[:, -1]
+    x, y, noise = x[[0, 1, 2, 0]], np.r_[y, y[:1] + 0.2], 0.1
+    kernels = (
+        0.4**2 * simulate.prior(net, np.r_[x, x_test], networks=80_000, seed=seed).kernels[:, -1]
+    )
     train = kernels[:, :4, :4] + noise * np.eye(4)
     gains = np.linalg.solve(train, kernels[:, :4, 4:]).mT
     logs = -np.sum(y * np.linalg.solve(train, y), axis=(1, 2)) / 2
     logs -= np.linalg.slogdet(2 * np.pi * train)[1]
     weights, means = np.exp(logs - logsumexp(logs)), (gains @ y).reshape(-1, 6)
-    within = np.tensordot(weights, kernels[:, 4:, 4:] - gains @ kernels[:, :4, 4:], 1)
+    conditional = kernels[:, 4:, 4:] - gains @ kernels[:, :4, 4:]
+    within = np.tensordot(weights, conditional, 1)
     covariance = np.kron(within, np.eye(2)) + np.cov(means.T, aweights=weights)
 
-    fit = simulate.posterior(net, x, y, noise=noise, draws=3000)
+    fit = simulate.posterior(net, x, y, noise=noise, draws=3000, seed=seed)
     prediction = fit.predict(x_test, covariance=True)
     truth = {"mean": weights @ means, "variance": np.diag(covariance)}
+    each = np.einsum("naa->na", conditional).repeat(2, axis=1) + (means - truth["mean"]) ** 2
+    for name, values in ("mean", means), ("variance", each):
+        truth[f"{name}_se"] = np.sqrt(weights**2 @ (values - truth[name]) ** 2)
     plain.assert_agrees(prediction, {name: a.reshape(3, 2) for name, a in truth.items()})
+    unweighted = (means.mean(axis=0) - truth["mean"]) / prediction.mean_se.ravel()
+    assert np.abs(unweighted).max() > 5  # so the data do move the hidden layers
     error = 4 * prediction.variance_se.max()
     np.testing.assert_allclose(prediction.covariance.reshape(6, 6), covariance, atol=error)
-    assert abs(fit.log_evidence - logsumexp(logs) + np.log(40_000)) < 4 * fit.log_evidence_se < 0.15
+    error = np.hypot(fit.log_evidence_se, np.linalg.norm(weights - weights.mean()))
+    assert abs(fit.log_evidence - logsumexp(logs) + np.log(len(logs))) < 4 * error < 0.15
     np.testing.assert_allclose(fit.predict(x_test[2:]).variance, prediction.variance[2:], rtol=1e-9)
 
 
@@ -81,9 +92,9 @@ def test_the_likelihood_and_its_force(widths):
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-9), force, gradient)
 
 
-def test_without_noise_the_span_is_fitted_exactly():
+def test_without_noise_the_span_is_fitted_exactly(seed):
     x, y = np.r_[X, X[:1] + X[1:2], X[:1]], np.r_[Y, 0.3, Y[0] + 0.4]
-    fit = simulate.posterior(NET, x, y, noise=0)
+    fit = simulate.posterior(NET, x, y, noise=0, seed=seed)
     at_rows = fit.predict(x)
     np.testing.assert_allclose(at_rows.mean, x @ np.linalg.lstsq(x, y)[0], atol=1e-8)
     assert at_rows.variance.max() < 1e-10
@@ -96,11 +107,11 @@ def test_without_noise_the_span_is_fitted_exactly():
         simulate.posterior(ww.MLP(1, 2, "tanh"), X, Y, noise=0)
 
 
-def test_draws_that_are_not_kept_give_the_same_numbers(monkeypatch):
-    expected = linear_fit().predict(X_TEST)
+def test_draws_that_are_not_kept_give_the_same_numbers(monkeypatch, linear_fit, seed):
+    expected = linear_fit.predict(X_TEST)
     monkeypatch.setattr(sampled, "_KEPT_BYTES", 2e5)
-    fit = simulate.posterior(NET, X, Y, noise=LINEAR["noise"], draws=2000)
-    assert len(pickle.dumps(fit)) < len(pickle.dumps(linear_fit())) / 5
+    fit = simulate.posterior(NET, X, Y, noise=LINEAR["noise"], draws=2000, seed=seed)
+    assert len(pickle.dumps(fit)) < len(pickle.dumps(linear_fit)) / 5
     assert np.array_equal(pickle.loads(pickle.dumps(fit)).predict(X_TEST).mean, expected.mean)
 
 
@@ -122,11 +133,12 @@ def test_the_evidence_keeps_to_the_budget(monkeypatch):
         _ = fit.log_evidence
 
 
-def test_diagnostics_on_a_known_autoregression():
-    series = np.random.default_rng(0).normal(size=(4, 1024, 200))
-    for index in range(1, 1024):
+def test_diagnostics_on_a_known_autoregression(seed):
+    series = np.random.default_rng(seed).normal(size=(4, 4096, 256))
+    for index in range(1, 4096):
         series[:, index] = 0.9 * series[:, index - 1] + 0.19**0.5 * series[:, index]
-    errors = standard_error(series.reshape(4, 32, 32, 200).mean(axis=2))
+    quarters = np.concatenate(np.split(series, 4, axis=1), axis=2)
+    errors = standard_error(quarters.reshape(4, 32, 32, -1).mean(axis=2))
     assert np.mean(errors**2) == pytest.approx(19 / 4096, rel=0.2)
     assert mixing(series[..., :3])[0] < 1.05
     assert mixing(series[..., :3] + np.array([0, 0, 0, 1])[:, None, None])[0] > 1.05

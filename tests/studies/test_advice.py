@@ -1,4 +1,3 @@
-import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +10,7 @@ from widthwise.plots.advice import plot_advice
 from widthwise.plots.canvas import new_figure
 from widthwise.studies.advice.diagnosis import criticality
 from widthwise.studies.advice.report import advise
+from widthwise.studies.advice.sweep import _MOST_SAMPLES
 
 NET = ww.MLP(1, 128, "erf")
 GRID = {"activations": ["linear"], "depths": [1, 2], "widths": [64, 256]}
@@ -19,36 +19,35 @@ X, JITTER = 1.5 * RNG.normal(size=(60, 3)), 0.05 * RNG.normal(size=60)
 CURVED = simulate.network(NET.replace(bias_variance=0.5), 3)(X)[:, 0] + JITTER
 
 
-@functools.cache
-def on_curved_data():
-    return advise(NET, X, CURVED, **GRID)
+@pytest.fixture(scope="module")
+def advice(seed):
+    return advise(NET, X, CURVED, seed=seed, **GRID)
 
 
-def test_the_family_that_made_the_data_wins():
-    advice = on_curved_data()
+def test_the_family_that_made_the_data_wins(advice, seed):
     assert {tie.activation for tie in advice.ties} == {"erf"}
     assert advice.yours in advice.ties and "keep it" in advice.sentences()[0]
     assert 0.001 < advice.best.noise < 0.006 and advice.effective_depth == pytest.approx(60 / 128)
-    straight = advise(NET, X, X @ [0.5, -0.3, 0.2] + JITTER, **GRID)
+    straight = advise(NET, X, X @ [0.5, -0.3, 0.2] + JITTER, seed=seed, **GRID)
     assert straight.best.activation == "linear" and not straight.depth_helps
 
 
-def test_interpolated_widths_have_the_evidence_that_is_measured():
-    wide = [c for c in on_curved_data().ranking if c.net.width == 256 and c.activation == "erf"]
-    changes = []
+def test_interpolated_widths_have_the_evidence_that_is_measured(advice, seed):
+    wide = [c for c in advice.ranking if c.net.width == 256 and c.activation == "erf"]
+    changes, same = [], seed * _MOST_SAMPLES  # the sweep's own neurons, so that noise cancels
     for candidate in wide:
-        measured = log_evidence(candidate.net, X, CURVED, noise=candidate.noise)
+        measured = log_evidence(candidate.net, X, CURVED, noise=candidate.noise, seed=same)
         assert candidate.log_evidence == pytest.approx(measured.value, abs=0.05)
         limit = log_evidence(candidate.net.replace(width=None), X, CURVED, noise=candidate.noise)
         changes.append(abs(measured.value - limit.value))
     assert max(changes) > 0.05 and len(wide) == 2
 
 
-def test_units_copies_and_executors_change_nothing():
-    plain = on_curved_data().best
+def test_units_copies_and_executors_change_nothing(advice, seed):
+    plain = advice.best
     with ThreadPoolExecutor(2) as pool:
         x, y = np.r_[X, X[:9]], 1e3 * np.r_[CURVED, CURVED[:9]]
-        other = advise(NET, x, y, executor=pool, **GRID).best
+        other = advise(NET, x, y, executor=pool, seed=seed, **GRID).best
     assert str(other) == str(plain) and other.noise == pytest.approx(1e6 * plain.noise, rel=1e-3)
     assert other.log_evidence == pytest.approx(plain.log_evidence - 60 * np.log(1e3), abs=0.01)
 
@@ -61,12 +60,14 @@ def test_a_network_beyond_theory_is_never_recommended():
     assert len(ax.get_yticklabels()) == 4
 
 
-def test_criticality_matches_the_gradients_of_real_networks():
+def test_criticality_matches_the_gradients_of_real_networks(seed):
     assert criticality(ww.MLP(3, None, "relu"), X)[::2] == (True, pytest.approx(1))
     hot = ww.MLP(2, 64, "erf", weight_variance=4.0)
     found = criticality(hot, X[:4])
     # Nearby rows drift apart by that factor in each layer.
-    kernels = simulate.prior(hot, np.r_[X[:4], X[:4] + 1e-4], networks=500).kernels.mean(axis=0)
+    kernels = simulate.prior(hot, np.r_[X[:4], X[:4] + 1e-4], networks=500, seed=seed).kernels.mean(
+        axis=0
+    )
     apart = [np.diag(k)[:4] + np.diag(k)[4:] - 2 * np.diag(k, 4) for k in kernels]
     assert not found.critical and found.gain == pytest.approx(
         np.mean(apart[1] / apart[0]), rel=0.05

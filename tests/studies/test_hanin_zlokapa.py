@@ -30,8 +30,8 @@ def test_every_reproduction_of_the_paper_is_judged():
 
 
 @pytest.mark.parametrize("name", VERDICTS)
-def test_verdicts(name):
-    findings = ww.studies.reproduce(name)
+def test_verdicts(name, seed):
+    findings = ww.studies.reproduce(name, seed=seed)
     assert "".join(claim.verdict[0] for claim in findings.claims) == VERDICTS[name], findings.claims
     figure = plot_findings(findings)
     figure.savefig(io.BytesIO(), dpi=20)  # malformed mathtext only fails when drawn

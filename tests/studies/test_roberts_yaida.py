@@ -66,9 +66,9 @@ def test_nu_and_the_optimal_aspect_ratio():
         studies.vertex_growth("sigmoid")
 
 
-def test_vertex_ratios_match_real_residual_networks():
+def test_vertex_ratios_match_real_residual_networks(seed):
     net = ww.MLP(4, 512, "relu", weight_variance=0.8, bias_variance=0.05, residual=0.7)
-    real = ww.simulate.prior(net, [[1.2]], networks=8000).kernels[:, :, 0, 0]
+    real = ww.simulate.prior(net, [[1.2]], networks=8000, seed=seed).kernels[:, :, 0, 0]
     measured = real.var(axis=0) / real.mean(axis=0) ** 2
     assert_allclose(studies.vertex_ratios(net, 1.2**2), measured, rtol=4 * np.sqrt(2 / 8000))
 
@@ -95,5 +95,5 @@ def test_model_complexity_counts_the_distinct_entries():
     ("name", "verdicts"),
     [("mutual-information", [True, True, True, False]), ("model-complexity", [True, True])],
 )
-def test_reproductions_reach_their_verdicts(name, verdicts):
-    assert [claim.holds for claim in studies.reproduce(name).claims] == verdicts
+def test_reproductions_reach_their_verdicts(name, verdicts, seed):
+    assert [claim.holds for claim in studies.reproduce(name, seed=seed).claims] == verdicts

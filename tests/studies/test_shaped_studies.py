@@ -56,18 +56,18 @@ def test_power_law_data_has_its_spectrum_and_direction():
     ("exponent", "direction", "helps"),
     [(1.5, 3, True), (1.5, 90, False), (2.5, 1, False), (0.5, 1, False)],
 )
-def test_the_fit_recovers_the_model(exponent, direction, helps):
-    x, y, _, _ = studies.power_law_data(200, exponent, direction, 0.3, net=NET)
+def test_the_fit_recovers_the_model(exponent, direction, helps, seed):
+    x, y, _, _ = studies.power_law_data(400, exponent, direction, 0.3, net=NET, seed=seed)
     fit = studies.fit_power_law(x, y, NET)
     assert_allclose([fit.exponent, fit.r_squared], [exponent, 1])
     assert (fit.direction, fit.depth_helps) == (direction, helps)
-    assert abs(fit.label_noise / 0.3 - 1) < 3 * 2.33 / np.sqrt(200)  # a chi-square's median
+    assert abs(fit.label_noise / 0.3 - 1) < 4.2 * 2.33 / np.sqrt(400)  # a chi-square's median
 
 
-def test_the_fit_reads_a_table_with_more_rows_than_features():
-    rng = np.random.default_rng(0)
-    white = rng.normal(size=(4000, 20))
-    y = white[:, 1] + rng.normal(0, 0.5, 4000)
+def test_the_fit_reads_a_table_with_more_rows_than_features(seed):
+    rng = np.random.default_rng(seed)
+    white = rng.normal(size=(16_000, 20))
+    y = white[:, 1] + rng.normal(0, 0.5, 16_000)
     fit = studies.fit_power_law(white * np.arange(1, 21) ** -0.7, y)
     assert_allclose([fit.exponent, fit.label_noise], [1.4, 0.25], atol=0.02)
     assert fit.direction == 2

@@ -12,8 +12,8 @@ TIMES = [0.0, 0.03, 0.3, 3.0, np.inf]
 
 
 @pytest.fixture(scope="module")
-def curve():
-    return ww.training_curve(NET, *TRAIN, TIMES, *TEST)
+def curve(seed):
+    return ww.training_curve(NET, *TRAIN, TIMES, *TEST, seed=seed)
 
 
 def losses(time, **options):
@@ -21,8 +21,10 @@ def losses(time, **options):
     return ww.expected_loss(fit, *TRAIN), ww.expected_loss(fit, *TEST)
 
 
-def test_the_expected_loss_is_that_of_single_networks():
-    fit = ww.simulate.trained(NET, *TRAIN, algorithm=ww.GradientDescent(0.05, 5), networks=200)
+def test_the_expected_loss_is_that_of_single_networks(seed):
+    fit = ww.simulate.trained(
+        NET, *TRAIN, algorithm=ww.GradientDescent(0.05, 5), networks=200, seed=seed
+    )
     outputs = fit.outputs(TEST[0]).trained
     each = np.sum((outputs - TEST[1]) ** 2, axis=(1, 2)) / 2
     loss = ww.expected_loss(fit, *TEST)
@@ -31,14 +33,14 @@ def test_the_expected_loss_is_that_of_single_networks():
 
 
 @pytest.mark.parametrize("index", range(len(TIMES)))
-def test_one_pass_agrees_with_a_fit_at_each_time(curve, index):
+def test_one_pass_agrees_with_a_fit_at_each_time(curve, index, seed):
     frozen = ww.training_curve(NET, *TRAIN, TIMES, *TEST, method="infinite")
     infinite = losses(TIMES[index], method="infinite")
     for each in (curve, frozen):
         for ours, theirs in zip((each.infinite_train, each.infinite_test), infinite, strict=True):
             assert ours.bias[index] == pytest.approx(theirs.bias, abs=1e-7)
             assert ours.variance[index] == pytest.approx(theirs.variance, abs=1e-7)
-    finite = losses(TIMES[index], method="first-order", samples=24_000)
+    finite = losses(TIMES[index], method="first-order", samples=24_000, seed=seed + 1)
     for ours, theirs, before in zip((curve.train, curve.test), finite, infinite, strict=True):
         error = abs(theirs.total - before.total) / 2 + 1e-5
         assert abs(ours.total[index] - theirs.total) < error

@@ -8,14 +8,11 @@ from hypothesis import strategies as st
 
 import widthwise as ww
 from tests.cases import each_case, network_of
+from tests.margins import averaged, rms, spread_over_errors
 from widthwise.training.flow import sample as neuron_sample
 from widthwise.training.tensors.ensemble import TensorEnsemble
 
 NET = ww.MLP(2, 256, "erf", weight_variance=1.5, bias_variance=0.1)
-
-
-def rms(values):
-    return np.sqrt(np.mean(np.square(values)))
 
 
 def table(rows, outputs=(), seed=0, tests=4):
@@ -29,19 +26,20 @@ def first_order(net, x, y, time=np.inf, **options):
 
 
 @each_case("trained_ensembles", lambda case: "first_order" in case and len(case["x_train"]) < 20)
-def test_agrees_with_the_reference_and_with_its_real_networks(case):
-    fit = first_order(network_of(case), case["x_train"], case["y_train"], samples=40_000)
-    prediction = fit.predict(case["x_test"])
+def test_agrees_with_the_reference_and_with_its_real_networks(case, seed):
+    problem = network_of(case), case["x_train"], case["y_train"]
+    fits = [first_order(*problem, samples=40_000, seed=seed + run) for run in range(2)]
+    prediction = averaged(fit.predict(case["x_test"]) for fit in fits)
     for moment in ("mean", "variance"):
         ours, error = getattr(prediction, moment), getattr(prediction, f"{moment}_se")
         theirs, real, infinite = (case[k][moment] for k in ("first_order", "measured", "infinite"))
         assert rms((ours - theirs) / np.hypot(error, case["first_order"][f"{moment}_se"])) < 2
         # What is left is of second order, as the reference's own formula shows, or sampling noise.
         assert rms(ours - real) < rms(np.subtract(theirs, real)) + 2 * rms(error)
-        assert rms(error) < rms(np.subtract(infinite, real)) / 4
+        assert rms(error) / 2**0.5 < rms(np.subtract(infinite, real)) / 4  # that of the average
 
 
-def test_terms_and_covariance_agree_with_the_tensors():
+def test_terms_and_covariance_agree_with_the_tensors(seed):
     net = ww.MLP(
         2,
         (48, 96),
@@ -53,57 +51,70 @@ def test_terms_and_covariance_agree_with_the_tensors():
     )
     x, y, x_test = table(3, (2,), tests=2)
     x, y = x[[0, 1, 2, 0]], 3 * np.vstack([y, [1.0, -1.0]])
-    oracle = TensorEnsemble(net, x, y, ww.GradientFlow(), points=2048)
-    fit = first_order(net, x, y, samples=80_000)
-    theirs, ours = (each.predict(x_test, covariance=True) for each in (oracle, fit))
+    oracle = TensorEnsemble(net, x, y, ww.GradientFlow(), seed, 2048)
+    fits = [first_order(net, x, y, samples=80_000, seed=seed + run) for run in range(2)]
+    theirs, *runs = (each.predict(x_test, covariance=True) for each in (oracle, *fits))
+    ours = averaged(runs)
     infinite = ww.trained(net, x, y, method="infinite").predict(x_test, covariance=True)
 
-    np.testing.assert_allclose(sum(ours.terms.values()), ours.mean)
+    np.testing.assert_allclose(sum(runs[0].terms.values()), runs[0].mean)
     for name, term in theirs.terms.items():
-        assert rms(ours.terms[name] - term) < 0.15 * rms(term), name
+        assert rms(np.mean([run.terms[name] for run in runs], axis=0) - term) < 0.15 * rms(term), (
+            name
+        )
     assert rms((ours.mean - theirs.mean) / np.hypot(ours.mean_se, theirs.mean_se)) < 2
     error = ours.covariance - theirs.covariance
     assert rms(error) < min(
         2 * rms(ours.variance_se), rms(theirs.covariance - infinite.covariance) / 4
     )
     assert rms(error[:, 0, :, 1]) < rms(theirs.covariance[:, 0, :, 1]) / 3
-    assert fit.expansion_parameter == pytest.approx(oracle.expansion_parameter, rel=0.1)
+    assert fits[0].expansion_parameter == pytest.approx(oracle.expansion_parameter, rel=0.1)
 
 
-def test_stopping_early_agrees_with_real_networks():
-    net, algorithm = NET.replace(width=48), ww.GradientFlow(1.0)
+@pytest.mark.parametrize(
+    ("moment", "size", "networks"), [("mean", 0.5, 8000), ("variance", 1.5, 4000)]
+)
+def test_stopping_early_agrees_with_real_networks(moment, size, networks, seed):
+    """Small targets keep the mean's next order small; large ones lift the variance out of noise."""
+    net, algorithm = NET.replace(width=32), ww.GradientFlow(1.0)
     x, y, x_test = table(6)
-    x[5], x_test = x[0], np.vstack([x_test, x[:3]])
+    x[5], y, x_test = x[0], size * y, np.vstack([x_test, x[:3]])
     infinite = ww.trained(net, x, y, algorithm=algorithm, method="infinite")
     real = ww.simulate.trained(
-        net, x, y, algorithm=algorithm, networks=4000, control=infinite.weights
+        net, x, y, algorithm=algorithm, networks=networks, control=infinite.weights, seed=seed
     ).predict(x_test)
-    ours, frozen = first_order(net, x, y, 1.0).predict(x_test), infinite.predict(x_test)
-    for moment in ("mean", "variance"):
-        left, before = (rms(getattr(p, moment) - getattr(real, moment)) for p in (ours, frozen))
-        assert left < before / 3
+    ours = first_order(net, x, y, 1.0, samples=20_000, seed=seed).predict(x_test)
+    left, before = (
+        rms(getattr(p, moment) - getattr(real, moment)) for p in (ours, infinite.predict(x_test))
+    )
+    assert left < before / 3
 
 
-def test_a_long_time_is_convergence():
+def test_a_long_time_is_convergence(seed):
     x, y, x_test = table(6)
     slowest = np.linalg.eigvalsh(ww.kernels(NET, x).ntk)[0]
-    late, end = (first_order(NET, x, y, t).predict(x_test) for t in (12 / slowest, np.inf))
+    late, end = (
+        averaged(first_order(NET, x, y, time, seed=seed + run).predict(x_test) for run in range(2))
+        for time in (12 / slowest, np.inf)
+    )
     assert rms((late.mean - end.mean) / np.hypot(late.mean_se, end.mean_se)) < 2
     assert rms((late.variance - end.variance) / np.hypot(late.variance_se, end.variance_se)) < 2
 
 
-def test_standard_errors_match_the_spread_over_seeds():
-    x, y, x_test = table(20, tests=12)
-    runs = [first_order(NET, x, y, 3.0, seed=s, samples=1000).predict(x_test) for s in range(24)]
+def test_standard_errors_match_the_spread_over_seeds(seed):
+    x, y, x_test = table(10, tests=30)
+    runs = [
+        first_order(NET, x, y, 3.0, seed=seed + s, samples=1000).predict(x_test) for s in range(48)
+    ]
     for moment in ("mean", "variance"):
-        spread = np.std([getattr(run, moment) for run in runs], axis=0, ddof=1)
-        reported = [getattr(run, f"{moment}_se") for run in runs]
-        assert 0.8 < rms(spread) / rms(reported) < 1.25
+        assert 0.8 < spread_over_errors(runs, moment) < 1.25
 
 
-def test_the_default_resolves_its_correction():
+def test_the_default_resolves_its_correction(seed):
     x, y, x_test = table(12, tests=30)
-    ours, frozen = (ww.trained(NET, x, y, method=m).predict(x_test) for m in ("auto", "infinite"))
+    ours, frozen = (
+        ww.trained(NET, x, y, method=m, seed=seed).predict(x_test) for m in ("auto", "infinite")
+    )
     assert ours.method == "first-order"
     assert rms(ours.mean_se) < rms(ours.mean - frozen.mean) / 3
     assert rms(ours.variance_se) < rms(ours.variance - frozen.variance) / 3
@@ -135,14 +146,17 @@ def test_the_path_for_accelerators_gives_the_same(monkeypatch):
 
 
 @settings(max_examples=5)
-@given(st.floats(0.1, 30), st.floats(0.1, 5))
-def test_the_output_scale_only_changes_units(scale, time):
+@given(scale=st.sampled_from([0.125, 2.0, 32.0]), time=st.floats(0.1, 5))
+def test_the_output_scale_only_changes_units(seed, scale, time):
+    """Powers of two round alike, so both fits draw the same neurons and no noise hides a slip."""
     x, y, x_test = table(5)
-    plain = first_order(NET, x, y, time, samples=1).predict(x_test)
-    scaled = first_order(NET.replace(output_scale=scale), x, scale * y, time / scale**2, samples=1)
+    plain = first_order(NET, x, y, time, samples=1, seed=seed).predict(x_test)
+    scaled = first_order(
+        NET.replace(output_scale=scale), x, scale * y, time / scale**2, samples=1, seed=seed
+    )
     prediction = scaled.predict(x_test)
-    assert rms(prediction.mean / scale - plain.mean) < 3 * rms(plain.mean_se)
-    assert rms(prediction.variance / scale**2 - plain.variance) < 3 * rms(plain.variance_se)
+    assert rms(prediction.mean / scale - plain.mean) < 0.01 * rms(plain.mean_se)
+    assert rms(prediction.variance / scale**2 - plain.variance) < 0.01 * rms(plain.variance_se)
 
 
 @pytest.mark.parametrize(
@@ -158,9 +172,9 @@ def test_the_output_scale_only_changes_units(scale, time):
         (NET.replace(depth=1, residual=0.5), 3 * table(5)[0], 0.1),
     ],
 )
-def test_degenerate_tables_are_ordinary(net, x, time):
+def test_degenerate_tables_are_ordinary(net, x, time, seed):
     y, x_test = np.linspace(0, 1, len(x)), np.vstack([table(3, seed=1)[0], x[:1]])
-    fit = ww.trained(net, x, y, algorithm=ww.GradientFlow(time), budget=0)
+    fit = ww.trained(net, x, y, algorithm=ww.GradientFlow(time), budget=0, seed=seed)
     prediction = fit.predict(x_test, covariance=True)
     frozen = ww.trained(net, x, y, algorithm=ww.GradientFlow(time), method="infinite")
     frozen = frozen.predict(x_test)

@@ -81,11 +81,11 @@ def test_any_function_is_predicted_to_high_order_in_its_residual(name, apply, or
     assert np.log2(error(2e-2) / error(1e-2)) == pytest.approx(order, abs=0.15)
 
 
-def test_the_error_for_our_networks_falls_as_the_square_of_the_width():
+def test_the_error_for_our_networks_falls_as_the_square_of_the_width(seed):
     net = ww.MLP(1, None, "erf", **SCALES)
     rule = algorithms(net, step=1.0)["descent"]
-    narrow, wide = (single_residuals(net.replace(width=n), rule, 40) for n in (64, 1024))
-    assert np.log(wide / narrow) / np.log(16) == pytest.approx([-2, -1], abs=0.3)
+    narrow, wide = (single_residuals(net.replace(width=n), rule, 50, seed) for n in (128, 4096))
+    assert np.log(wide / narrow) / np.log(32) == pytest.approx([-2, -1], abs=0.3)
 
 
 def test_terms_add_up_and_fit_the_training_rows():

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import widthwise as ww
 from tests.cases import each_case, network_of
+from tests.margins import averaged, spread_over_errors
 from validation.couplings import (
     SCALES,
     TARGETS,
@@ -27,11 +28,11 @@ def fit():
 
 
 @each_case("trained_ensembles", lambda case: "first_order" in case and len(case["x_train"]) <= 12)
-def test_reference_ensembles(case):
+def test_reference_ensembles(case, seed):
     x, y = np.array(case["x_train"]), np.array(case["y_train"])
-    fit = TensorEnsemble(network_of(case), x, y, FLOW)
-    predicted = fit.predict(case["x_test"])
-    assert fit.resolved and fit.expansion_parameter < 0.16
+    fits = [TensorEnsemble(network_of(case), x, y, FLOW, seed + run) for run in range(2)]
+    predicted = averaged(fit.predict(case["x_test"]) for fit in fits)
+    assert all(fit.resolved and fit.expansion_parameter < 0.16 for fit in fits)
     for moment in ("mean", "variance"):
         ours = getattr(predicted, moment).reshape(len(case["x_test"]), -1)
         first, real, infinite, their_error = (
@@ -48,22 +49,22 @@ def test_reference_ensembles(case):
         assert np.linalg.norm(ours - real) < 0.4 * np.linalg.norm(infinite - real)
 
 
-def test_the_algorithm_leaves_its_mark_as_in_real_networks():
+def test_the_algorithm_leaves_its_mark_as_in_real_networks(seed):
     rules = algorithms(NET, step=0.4)
     descent, direct = (
-        ensemble_corrections(NET, rules[name], 1600) for name in ("descent", "direct")
+        ensemble_corrections(NET, rules[name], 1600, seed) for name in ("descent", "direct")
     )
     for moment in ("mean", "covariance"):
         off, error = discrepancy(*map(np.subtract, direct[moment], descent[moment]))
         assert off < 3 * error + 0.2 < 0.8
 
 
-def test_standard_errors_are_the_spread_over_seeds():
-    runs = [TensorEnsemble(NET, TRAIN, TARGETS, FLOW, seed, 64).predict(TEST) for seed in range(10)]
+def test_standard_errors_are_the_spread_over_seeds(seed):
+    """The rows' errors go together, so it takes many runs, and hence a small problem."""
+    problem = NET.replace(depth=1, width=32), TRAIN[:2], TARGETS[:2], FLOW
+    runs = [TensorEnsemble(*problem, seed + run, 64).predict(TEST) for run in range(50)]
     for moment in ("mean", "variance"):
-        spread = np.var([getattr(run, moment) for run in runs], axis=0, ddof=1)
-        claimed = np.mean([getattr(run, f"{moment}_se") ** 2 for run in runs], axis=0)
-        assert 0.7 < np.sqrt(np.mean(spread / claimed)) < 1.4
+        assert 0.7 < spread_over_errors(runs, moment) < 1.4
 
 
 def test_a_row_does_not_depend_on_the_others(fit):
@@ -94,10 +95,10 @@ def test_repeated_rows_count_as_often_as_they_occur():
     assert doubled.expansion_parameter == pytest.approx(single.expansion_parameter)
 
 
-def test_diagnostics_of_one_row_have_closed_forms():
+def test_diagnostics_of_one_row_have_closed_forms(seed):
     # f = sum_i u_i v_i / sqrt(n) has H = 2, Var(NTK) = 4 / n, and moves u_i by v_i d / (2 sqrt(n)).
     fit = TensorEnsemble(
-        ww.MLP(1, 100, "linear"), np.ones((1, 1)), np.array([3.0]), FLOW, points=4096
+        ww.MLP(1, 100, "linear"), np.ones((1, 1)), np.array([3.0]), FLOW, seed, 4096
     )
     assert fit.jitter == pytest.approx(4 / 100 / 2**2, rel=1e-3)
     assert fit.move == pytest.approx((3**2 + 1) / 4 / 100)

@@ -15,6 +15,7 @@ _EXPONENTS, _ALIGNMENTS = np.linspace(1.1, 3.5, 17), np.linspace(0, 1, 15)
 _EXPONENT, _ALIGNMENT = np.meshgrid(_EXPONENTS, _ALIGNMENTS)
 # The boundaries are those of P -> infinity. Constants blur them by this much in the powers of P.
 _MARGIN = 0.5
+_POOLED_ROWS = 5200
 
 
 @reproduction("phases-cold", "Where depth helps, without noise", _PAPER + "section 2.2.2, Figure 2")
@@ -38,9 +39,9 @@ def cold_phases(seed: int) -> Findings:
     ]
     rows, curves = np.array([81, 256, 625, 1296]), []
     for group, (exponent, alignment) in enumerate([(1.3, 0.0), (3.0, 0.0), (3.0, 0.75)]):
-        cells = [phase_diagram(_NET, exponent, alignment, rows=size, seed=seed) for size in rows]
-        gain = np.abs([cell.gain.item() for cell in cells])
-        power = max(cells[0].rising.item(), cells[0].falling.item())
+        samples = [_draws(exponent, alignment, size, seed) for size in rows]
+        gain = np.abs([np.mean([cell.gain for cell in cells]) for cells in samples])
+        power = max(samples[0][0].rising.item(), samples[0][0].falling.item())
         claims.append(
             Claim(
                 f"Corollaries 6.6 and 6.10: at alpha = {exponent:g} and k = P^{alignment:g}, "
@@ -89,6 +90,19 @@ def warm_phases(seed: int) -> Findings:
             )
         panels.append(_diagram_panel(f"$B = P^{{{coldness:g}}}$", diagram, coldness))
     return Findings(claims, panels)
+
+
+def _draws(exponent: float, alignment: float, rows: int, seed: int) -> list[PhaseDiagram]:
+    """One cell on enough draws of the data to fix its power of P to about 0.08.
+
+    Where the top direction holds the targets and the kernel alike, nothing self-averages: one draw
+    is off by half at any size.
+    """
+    count = _POOLED_ROWS // rows if exponent > 2 and alignment == 0 else 1
+    return [
+        phase_diagram(_NET, exponent, alignment, rows=rows, seed=seed + draw)
+        for draw in range(count)
+    ]
 
 
 def _sign_claim(statement: str, agrees: np.ndarray) -> Claim:
