@@ -88,13 +88,13 @@ def _kernels(
 def _whole_block(steps: Steps, x: Array, x2: Array | None, scale: Array, with_ntk: bool) -> State:
     def described(rows: Array) -> tuple[Array, recursion.Profile]:
         rows = recursion.rows_last(rows)
-        return rows, recursion.profile(steps, recursion.overlaps_of(rows, rows))
+        return rows, recursion.profile(steps, recursion.overlaps_of(rows, rows, steps[0].grid))
 
     x_a, a = described(x)
     x_b, b = (x_a, a) if x2 is None else described(x2)
     x_a, notes = recursion.column((x_a, a.notes))
-    equal = (x_a == x_b).all(axis=range(x.ndim - 1))
-    overlaps = recursion.overlaps_of(x_a, x_b)
+    equal = (x_a == x_b).all(axis=range(x_a.ndim - 2))
+    overlaps = recursion.overlaps_of(x_a, x_b, steps[0].grid)
 
     def distinct(offset: Array | None) -> Array:
         """Equal rows are the slowest to sum, and `finish` has them."""

@@ -3,6 +3,7 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from widthwise.gaussian.blurred import as_blurred
@@ -10,7 +11,14 @@ from widthwise.gaussian.closed_forms import blurred_averages, cubic_average, sin
 from widthwise.gaussian.mixture import mixture_averages
 from widthwise.gaussian.numerical import has_higher_averages, kinked_tangents, numerical_averages
 from widthwise.gaussian.pair import Order, Pair
-from widthwise.networks.activations import LINEAR, Activation, Cubic, Named
+from widthwise.networks.activations import (
+    LINEAR,
+    Activation,
+    Cubic,
+    LeakyReLU,
+    Named,
+    has_closed_form,
+)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -27,10 +35,19 @@ def averages(phi: Activation, orders: tuple[Order, ...], pair: Pair) -> list[Arr
     # Vectors are diagonals: few entries, and the series' worst case.
     by_series = len(form.weights) > 1 and pair.cov.ndim > 1
     curved = (mixture_averages if by_series else blurred_averages)(form, orders, pair)
+    cov = pair.cov
+    if isinstance(phi, LeakyReLU):  # as the corner has it, so that compiled code keeps only that
+        cov = pair.snapped_correlation() * (jnp.sqrt(pair.var_a) * jnp.sqrt(pair.var_b))
     # Parity keeps the straight part uncorrelated with the curved one.
-    line = form.linear**2 * pair.cov if form.linear else form.constant**2
+    line = form.linear**2 * cov if form.linear else form.constant**2
     straight = {(0, 0): line, (1, 1): form.linear**2}
     return [part + straight.get(order, 0.0) for order, part in zip(orders, curved, strict=True)]
+
+
+def takes_series(phi: Activation) -> bool:
+    """Whether its averages do much work for each variance, which many pairs should then share."""
+    form = as_blurred(phi)
+    return not has_closed_form(phi) or (form is not None and len(form.weights) > 1)
 
 
 @averages.defjvp

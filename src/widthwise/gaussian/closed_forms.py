@@ -72,11 +72,13 @@ class _Corners:
         # The blurs' shares of the variances keep the correlation away from 1.
         self.share_a, self.share_b = blur_a * self.inverse_a**2, blur_b * self.inverse_b**2
         self.sharp = isinstance(blur_a, float) and blur_a == 0
-        floor = 0.0 if self.sharp else self.share_a + self.share_b * (1 - self.share_a)
-        self.sine = pair.cov * (self.inverse_a * self.inverse_b)
-        self.cosine = jnp.sqrt(snap_to_floor(1 - self.sine**2, floor))
-        if self.sharp:  # or rounding would grow with depth until parallel rows parted
-            self.sine = jnp.where(self.cosine > 0, self.sine, jnp.copysign(1.0, self.sine))
+        if self.sharp:
+            self.sine = pair.snapped_correlation()
+            self.cosine = jnp.sqrt(1 - self.sine**2)
+        else:
+            floor = self.share_a + self.share_b * (1 - self.share_a)
+            self.sine = pair.cov * (self.inverse_a * self.inverse_b)
+            self.cosine = jnp.sqrt(snap_to_floor(1 - self.sine**2, floor))
         self.angle = arcsin(self.sine, self.cosine)
 
     @property

@@ -17,7 +17,7 @@ from widthwise.core.arrays import Floats
 from widthwise.gaussian.blurred import Blurred
 from widthwise.gaussian.closed_forms import blurred_averages
 from widthwise.gaussian.mehler import CHUNK, Expansion, sum_series
-from widthwise.gaussian.pair import Order, Pair
+from widthwise.gaussian.pair import Order, Pair, inverse_root
 
 _MAX_TERMS = 512
 
@@ -52,10 +52,16 @@ def _expansion(form: Blurred, order: Array, table: Array, variance: Array) -> Ex
     kept + (n + order) (1 - kept).
     """
     weights, blurs = (jnp.asarray(part, variance.dtype) for part in (form.weights, form.blurs))
-    total = variance.reshape(-1, 1) + blurs
-    kept = variance.reshape(-1, 1) / total
+    weights, blurs = weights[:, None], blurs[:, None]  # rows innermost, where they vectorise
+    total = variance.ravel() + blurs
+    kept = variance.ravel() / total
     parity = order % 2
-    leading = weights * total ** ((1 - order) / 2) * jnp.where(parity, jnp.sqrt(kept), 1.0)
+    leading = (
+        weights
+        * total
+        * inverse_root(total) ** (order + 1)
+        * jnp.where(parity, jnp.sqrt(kept), 1.0)
+    )
     powers = jnp.stack([kept**m for m in range(CHUNK)])
     slowest_decay = blurs.min() / (variance + blurs.min())
 
@@ -66,7 +72,8 @@ def _expansion(form: Blurred, order: Array, table: Array, variance: Array) -> Ex
             degrees = parity + 2 * (CHUNK * chunk + jnp.arange(CHUNK))
             terms *= kept + (degrees + order)[:, None, None] * (blurs / total)
         corner = jax.lax.dynamic_slice_in_dim(table, CHUNK * chunk, CHUNK)
-        coefficients = (terms.sum(axis=2) * corner[:, None]).reshape(CHUNK, *variance.shape)
+        mixed = functools.reduce(jnp.add, jnp.unstack(terms, axis=1))
+        coefficients = (mixed * corner[:, None]).reshape(CHUNK, *variance.shape)
         largest = jnp.maximum(largest, jnp.abs(coefficients).max(axis=0))
         tail = jnp.abs(coefficients[-1]) / (largest * jnp.sqrt(slowest_decay))
         return (scales * kept**CHUNK, largest), coefficients, tail

@@ -10,7 +10,7 @@ Order = tuple[int, int]
 
 
 class Pair(NamedTuple):
-    """Covariances of (z_a, z_b): three vectors, or a column, a matrix and a row."""
+    """Covariances of (z_a, z_b): three vectors, or arrays that broadcast to `cov`."""
 
     var_a: Any
     cov: Any
@@ -20,10 +20,18 @@ class Pair(NamedTuple):
         """The correlation, taken as 0 where a variance is 0."""
         return self.cov * (inverse_root(self.var_a) * inverse_root(self.var_b))
 
+    def snapped_correlation(self) -> Array:
+        """Exactly 1 or -1 within rounding, which depth would grow until parallel rows parted."""
+        correlation = self.correlation()
+        parallel = jnp.abs(correlation) > 1 - 4 * jnp.finfo(correlation.dtype).eps
+        return jnp.where(parallel, jnp.where(correlation < 0, -1.0, 1.0), correlation)
+
 
 def inverse_root(value: Array) -> Array:
-    """1 / sqrt(value), and 0 at 0."""
-    return jnp.where(value > 0, 1 / jnp.sqrt(value), 0.0)
+    """1 / sqrt(value), and 0 at 0, where its gradient is 0 too."""
+    positive = jnp.where(value > 0, value, 1.0)
+    # XLA would turn the plain formula into its rsqrt, which takes three times as long.
+    return jnp.where(value > 0, jnp.sqrt(positive) / positive, 0.0)
 
 
 def snap_to_floor(value: Array, floor: Array | float, scale: Array | float = 1.0) -> Array:

@@ -17,11 +17,8 @@ from widthwise.networks.mlp import MLP, as_mlp, mlp_of
 from widthwise.networks.network import Network, as_network
 from widthwise.prior import assembly, tiles
 from widthwise.prior.assembly import Block, Job
-from widthwise.prior.steps import Steps, mlp_steps, steps_of, stored_entries
+from widthwise.prior.steps import Steps, mlp_steps, steps_of
 from widthwise.prior.trouble import refuse_trouble
-
-# Both kernels, as they are stored, as they are multiplied, and as they were before.
-_STORED_COPIES = 8
 
 
 class Kernels(NamedTuple):
@@ -113,10 +110,9 @@ def _planned(net: Network, shape: tuple[int, ...]) -> tuple[Network, Steps]:
 
 
 def _job(net: Network, steps: Steps, rows: int, count: int) -> Job:
-    side, strip = tiles.tiling(steps, rows)
-    floats = _STORED_COPIES * stored_entries(steps) * side * strip
-    if steps[0].grid:
-        positions = math.prod(steps[0].grid)
+    side, strip = tiling = tiles.tiling(steps, rows)
+    floats, positions = tiles.working_floats(steps, tiling), math.prod(steps[0].grid)
+    if positions > 1:  # if it does not fit, some step stores pairs of positions
 
         def needed(fewer: int) -> float:
             return floats * (fewer / positions) ** 2

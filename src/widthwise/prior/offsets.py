@@ -5,12 +5,14 @@ Its *image* at the offset d is K[p + d mod n, p] over p, which is as small as th
 never mix offsets, so one image goes through many of them while it is in cache, and only the
 offsets that the readout depends on are ever computed.
 
-An image is (*grid, rows of a, rows of b), or (*grid, 1, rows) for each row against itself.
+An image is (positions, rows of a, rows of b), or (positions, 1, rows) for each row against itself.
+The positions stand in one line. Vectors have no such axis.
 """
 
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -28,6 +30,10 @@ Offsets = tuple[tuple[int, ...], ...]
 """Those that are needed along each axis, in ascending order. 0 is always among them."""
 
 _Tree = TypeVar("_Tree")
+
+# A larger window is quicker one axis at a time.
+_MOST_TAPS = 12
+_UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class State(NamedTuple):
@@ -57,8 +63,11 @@ def fence(tree: _Tree) -> _Tree:
     """
 
     def idle_loop(tree: _Tree) -> _Tree:
-        never = jax.lax.optimization_barrier(jnp.int32(0))
-        return jax.lax.fori_loop(0, never, lambda _, each: jax.tree.map(jnp.negative, each), tree)
+        def turn(carry: tuple[Any, _Tree]) -> tuple[Any, _Tree]:
+            return False, jax.tree.map(jnp.negative, carry[1])
+
+        never = jax.lax.optimization_barrier(np.False_)
+        return jax.lax.while_loop(lambda carry: carry[0], turn, (never, tree))[1]
 
     return jax.lax.platform_dependent(tree, cpu=idle_loop, default=jax.lax.optimization_barrier)
 
@@ -66,12 +75,12 @@ def fence(tree: _Tree) -> _Tree:
 fence.defjvp(lambda primals, tangents: (fence(*primals), *tangents))
 
 
-def shifted(tree: _Tree, offset: Offset) -> _Tree:
+def shifted(tree: _Tree, grid: Grid, offset: Offset) -> _Tree:
     """Row a's values at the positions p + offset."""
     if offset is None:
         return tree
-    axes = tuple(range(len(offset)))
-    return fence(jax.tree.map(lambda values: jnp.roll(values, -offset, axes), tree))
+    positions = _positions(grid, offset)
+    return jax.tree.map(lambda values: _take(values, positions), tree)
 
 
 def rescaled(offset: Offset, grid: Grid, other: Grid) -> Offset:
@@ -81,39 +90,59 @@ def rescaled(offset: Offset, grid: Grid, other: Grid) -> Offset:
     return offset * np.array(other, np.int32) // np.array(grid, np.int32)
 
 
-def tap_sums(state: State, windows: tuple[Window, ...], offset: Offset) -> State:
-    """The sum over the taps t of K[stride j - low + t, stride i - low + t], within one image."""
-    masks = [_taps_inside(each, offset, axis, state.nngp) for axis, each in enumerate(windows)]
+def tap_means(state: State, windows: tuple[Window, ...], offset: Offset) -> State:
+    """The mean over the taps t of K[stride j - low + t, stride i - low + t], within one image."""
+    if math.prod(each.size for each in windows) > _MOST_TAPS and len(parts := by_axis(windows)) > 1:
+        halfway = tuple(each.outputs for each in parts[0])
+        moved = rescaled(offset, tuple(each.length for each in windows), halfway)
+        return tap_means(tap_means(state, parts[0], offset), parts[1], moved)
+    # Each tap is a gather, not a slice of a padded image: padding would be a slow pass of its own.
+    sources: Any = np.zeros((1, 1), np.int32)
+    weights: Any = np.ones((1, 1))
+    for axis, window in enumerate(windows):
+        read = window.sources().T
+        inside = (read >= 0) * (1 / window.size)
+        if offset is not None and not window.circular and window.size > 1:
+            inside = inside * _inside_for_a(window, offset[axis])
+        sources = _on_grid(np.add, sources * window.length, np.maximum(read, 0).astype(np.int32))
+        weights = _on_grid(operator.mul, weights, inside)
+    weights = weights.astype(state.nngp.dtype)
+    state, weights = (fence(state), weights) if offset is None else fence((state, weights))
 
-    def pad(image: Array) -> Array:
-        for axis, each in enumerate(windows):
-            widths = [(0, 0)] * image.ndim
-            widths[axis] = each.low, max(each.high, 0)
-            image = jnp.pad(image, widths, "wrap" if each.circular else "constant")
-        return image
-
-    def along(image: Array, axis: int = 0) -> Array:
-        if axis == len(windows):
-            return image
-        size, stride, outputs = windows[axis].size, windows[axis].stride, windows[axis].outputs
-        ends = [(tap, tap + stride * (outputs - 1) + 1) for tap in range(size)]
-        terms = [along(jax.lax.slice_in_dim(image, *end, stride, axis), axis + 1) for end in ends]
-        if masks[axis] is not None:
-            terms = [mask * term for mask, term in zip(masks[axis], terms, strict=True)]
+    def mean(image: Array) -> Array:
+        terms = (weights[tap, :, None, None] * _take(image, at) for tap, at in enumerate(sources))
         return functools.reduce(jnp.add, terms)
 
-    padded, masks = fence((jax.tree.map(pad, state), masks))
-    return jax.tree.map(along, padded)
+    nngp, ntk = jax.tree.map(mean, state)
+    return State(fence(nngp), ntk)  # only the first has several readers
 
 
-def _taps_inside(window: Window, offset: Offset, axis: int, image: Array) -> Any:
-    """For each tap, where it stays on row a's grid. Padding does the same for row b."""
-    if offset is None or window.circular or window.size == 1:
-        return None
-    anchors = (window.stride * np.arange(window.outputs) + offset[axis]) % window.length
-    read = anchors[None] + np.arange(window.size)[:, None] - window.low
-    inside = ((read >= 0) & (read < window.length)).astype(image.dtype)
-    return inside.reshape(window.size, *(-1 if each == axis else 1 for each in range(image.ndim)))
+def _inside_for_a(window: Window, offset: Array) -> Array:
+    """(taps, outputs): whether the tap stays on the grid, `offset` further along."""
+    anchors = jax.lax.rem(
+        window.stride * _count_to(window.outputs) + offset, jnp.int32(window.length)
+    )
+    read = anchors[None] + _count_to(window.size)[:, None] - window.low
+    return (read >= 0) & (read < window.length)
+
+
+def _on_grid(join: Callable[[Any, Any], Any], earlier: Any, axis: Any) -> Any:
+    """Extend (taps, positions) by those of one more axis."""
+    return join(earlier[:, None, :, None], axis[None, :, None]).reshape(
+        len(earlier) * len(axis), -1
+    )
+
+
+def by_axis(windows: tuple[Window, ...]) -> list[tuple[Window, ...]]:
+    """The same windows as passes along one axis each."""
+    if len(windows) == 1 or min(each.size for each in windows) == 1:
+        return [windows]
+    first, second = windows
+    return [(first, _unchanged(second.length)), (_unchanged(first.outputs), second)]
+
+
+def _unchanged(length: int) -> Window:
+    return Window(length, 1, 1, 0, length, False)
 
 
 def every_offset(grid: Grid) -> Offsets:
@@ -158,9 +187,9 @@ def stored(images: Images, grid: Grid, offsets: Offsets) -> Images:
     """The same images, computed once for several readers."""
 
     def add(table: Array, image: Array, offset: Offset) -> Array:
-        return table.at[_slot(offset, grid, offsets)].set(image)
+        return put(table, image, _slot(offset, grid, offsets))
 
-    table = gathered(images, offsets, (count(offsets), *grid), add)
+    table = gathered(images, offsets, (count(offsets), math.prod(grid)), add)
     return _from_table(table, grid, offsets, images.blank)
 
 
@@ -172,30 +201,30 @@ def window_sums(
     size = count(after) * math.prod(grid)
 
     def add(table: Array, image: Array, offset: Offset) -> Array:
-        slot = position = jnp.int32(0)
-        dropped = jnp.bool_(False)
+        targets: Any = np.zeros((1, 1), int)
         for axis, (window, kept) in enumerate(zip(windows, after, strict=True)):
-            # On the axes (a's reader, b's reader, position), each once for every axis of the grid.
-            here = jnp.asarray(_readers(window))
-            there = here if offset is None else jnp.roll(here, -offset[axis], 1)
-            others = [each for each in range(3 * len(grid)) if each % len(grid) != axis]
-            here, there = (jnp.expand_dims(part, others) for part in (here[None], there[:, None]))
-            index = _indices(window.outputs, kept)[(there - here) % window.outputs]
-            slot, position = slot * len(kept) + index, position * window.outputs + here
-            dropped |= (here < 0) | (there < 0) | (index < 0)
-        targets = jnp.where(dropped, size, slot * math.prod(grid) + position)
-        return table.at[targets].add(jnp.broadcast_to(image, targets.shape + image.shape[-2:]))
+            here = _readers(window)
+            there = shifted(jnp.asarray(here.T), (window.length,), _along(offset, axis)).T
+            apart = there[:, None] - here[None] + window.outputs
+            index = _take(np.resize(_indices(window.outputs, kept), 2 * window.outputs + 1), apart)
+            target = index * (count(after[axis + 1 :]) * math.prod(grid))
+            target += here[None] * math.prod(grid[axis + 1 :])
+            read = (here[None] >= 0) & (there[:, None] >= 0) & (index >= 0)
+            target = jnp.where(read, target, size).reshape(-1, window.length)  # size is dropped
+            targets = _on_grid(operator.add, targets, target)
+        copies = jnp.broadcast_to(image, (len(targets), *image.shape))
+        return table.at[targets].add(copies, mode="drop", wrap_negative_indices=False)
 
     table = gathered(images, before, (size,), add)
-    table = jax.tree.map(lambda flat: flat.reshape(-1, *grid, *flat.shape[1:]), table)
+    table = jax.tree.map(lambda flat: flat.reshape(count(after), -1, *flat.shape[1:]), table)
     return _from_table(table, grid, after, images.blank)
 
 
 def as_matrices(images: Images, grid: Grid) -> State:
-    """All of K[q, p], with the positions in a line: (q, p, rows of a, rows of b)."""
+    """All of K[q, p]: (q, p, rows of a, rows of b)."""
 
     def add(matrix: Array, image: Array, offset: Offset) -> Array:
-        return matrix.at[_entries(grid, offset)].set(image, unique_indices=True)
+        return matrix.at[_entries(grid, offset)].set(image, unique_indices=True, **_UNCHECKED)
 
     return gathered(images, every_offset(grid), (math.prod(grid),) * 2, add)
 
@@ -204,19 +233,51 @@ def from_matrices(state: State, grid: Grid, blank: State) -> Images:
     """The inverse of `as_matrices`."""
 
     def at(offset: Offset) -> State:
-        return fence(jax.tree.map(lambda matrix: matrix[_entries(grid, offset)], state))
+        return fence(jax.tree.map(lambda matrix: _take(matrix, _entries(grid, offset)), state))
 
     return Images(at, blank)
 
 
 def _entries(grid: Grid, offset: Offset) -> tuple[Array, Array]:
-    positions = jnp.arange(math.prod(grid), dtype=jnp.int32).reshape(grid)
-    return shifted(positions, offset), positions
+    return _positions(grid, offset), _positions(grid, None)
+
+
+def _positions(grid: Grid, offset: Offset) -> Array:
+    """p + offset for every position p."""
+    if offset is None:
+        return _count_to(math.prod(grid))
+    line = jnp.zeros(1, jnp.int32)
+    for axis, length in enumerate(grid):
+        moved = jax.lax.rem(_count_to(length) + offset[axis], jnp.int32(length))
+        line = (line[:, None] * length + moved[None]).ravel()
+    return line
+
+
+def _count_to(length: int) -> Array:
+    return jax.lax.iota(np.int32, length)
+
+
+def _along(offset: Offset, axis: int) -> Offset:
+    return None if offset is None else offset[axis : axis + 1]
+
+
+def _take(values: Any, positions: Any) -> Array:
+    return jnp.asarray(values).at[positions].get(**_UNCHECKED)
+
+
+def pick(stack: Any, index: Any) -> Array:
+    """`stack[index]`, with no checks of the index to compile."""
+    return jax.lax.dynamic_index_in_dim(stack, index, 0, False, allow_negative_indices=False)
+
+
+def put(stack: Array, item: Array, index: Any) -> Array:
+    """`stack` with `item` at `index`, likewise."""
+    return jax.lax.dynamic_update_index_in_dim(stack, item, index, 0, allow_negative_indices=False)
 
 
 def _from_table(table: State, grid: Grid, offsets: Offsets, blank: State) -> Images:
     def at(offset: Offset) -> State:
-        return jax.tree.map(lambda images: images[_slot(offset, grid, offsets)], table)
+        return jax.tree.map(lambda images: pick(images, _slot(offset, grid, offsets)), table)
 
     return Images(at, blank)
 
@@ -226,15 +287,15 @@ def _slot(offset: Offset, grid: Grid, offsets: Offsets) -> Any:
     slot: Any = 0
     if offset is not None:
         for axis, kept in enumerate(offsets):
-            slot = slot * len(kept) + _indices(grid[axis], kept)[offset[axis]]
+            slot = slot * len(kept) + pick(_indices(grid[axis], kept), offset[axis])
     return slot
 
 
-def _indices(length: int, kept: tuple[int, ...]) -> Array:
+def _indices(length: int, kept: tuple[int, ...]) -> np.ndarray:
     """Each offset's index among those that are `kept`, or -1."""
-    indices = np.full(length, -1, np.int32)
+    indices = np.full(length, -1)
     indices[list(kept)] = np.arange(len(kept))
-    return jnp.asarray(indices)
+    return indices
 
 
 def _readers(window: Window) -> np.ndarray:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from widthwise.networks.layers import Residual
+from widthwise.networks.layers import Grid, Residual
 from widthwise.prior import offsets
 from widthwise.prior.offsets import Images, Offset, State
 from widthwise.prior.rules import RULES, joined, scaled
@@ -69,7 +69,8 @@ def finish(state: State, equal: Array, a: State, b: State, scale: Any) -> State:
 
 
 def rows_last(x: Any) -> Any:
-    """(rows, *grid, channels) as (*grid, channels, 1, rows)."""
+    """(rows, *grid, channels) as (positions, channels, 1, rows)."""
+    x = x.reshape(len(x), -1, x.shape[-1]) if x.ndim > 2 else x
     return x.transpose(*range(1, x.ndim), 0)[..., None, :]
 
 
@@ -78,12 +79,12 @@ def column(tree: Any) -> Any:
     return jax.tree.map(lambda values: values.swapaxes(-1, -2), tree)
 
 
-def overlaps_of(x_a: Array, x_b: Array) -> Overlaps:
+def overlaps_of(x_a: Array, x_b: Array, grid: Grid) -> Overlaps:
     """Those of inputs with their `rows_last`. For all pairs, `x_a` is a `column`."""
     channels = x_a.shape[-3]
 
     def at(offset: Offset) -> Array:
-        moved = offsets.shifted(x_a, offset)
+        moved = offsets.shifted(x_a, grid, offset)
         if channels > _FEW_CHANNELS:
             return jnp.einsum("...cab,...cab->...ab", moved, x_b) / channels
         products = (moved[..., each, :, :] * x_b[..., each, :, :] for each in range(channels))
@@ -126,7 +127,8 @@ def _applied(step: Step, images: Images, a: Any, b: Any) -> Images:
         offset = offsets.rescaled(offset, step.output_grid, step.grid)
         state = images.at(offset)
         if isinstance(step.layer, Residual):
-            after = _residual(step, _only(state, images), a, b, [])[0]
+            shared = offsets.fence(state) if step.grid else state
+            after = _residual(step, _only(shared, images), a, b, [])[0]
             return after.at(offsets.rescaled(offset, step.grid, step.output_grid))
         if isinstance(step.layer, Repeat):
             return _repeated(step.layer, _only(state, images), a, b, offset)
@@ -182,7 +184,9 @@ def _noting_repeats(repeat: Repeat, own: Images, peaks: list[Array]) -> tuple[St
 
     def turn(index: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
         state, found = block(_pick(repeat.layers, index), carry[0])
-        return state, jax.tree.map(lambda stack, new: stack.at[index].set(new), carry[1], found)
+        return state, jax.tree.map(
+            lambda stack, new: offsets.put(stack, new, index), carry[1], found
+        )
 
     shapes = block.eval_shape(_pick(repeat.layers, 0), own.at(None))[1]
     stacks = jax.tree.map(lambda each: jnp.zeros((repeat.turns, *each.shape), each.dtype), shapes)
@@ -201,15 +205,12 @@ def _span(repeat: Repeat) -> tuple[Any, Any]:
 
 
 def _pick(stacks: Any, index: Any) -> Any:
-    def pick(stack: Array) -> Array:
-        return jax.lax.dynamic_index_in_dim(stack, index, 0, False, allow_negative_indices=False)
-
-    return jax.tree.map(pick, stacks)
+    return jax.tree.map(lambda stack: offsets.pick(stack, index), stacks)
 
 
 def _peak(state: State) -> Array:
-    both = jnp.stack(jax.tree.leaves(state))
-    return both.reshape(2, -1, *both.shape[-2:]).max(axis=1)
+    both = jax.tree.leaves(state)
+    return jnp.stack([each.reshape(-1, *each.shape[-2:]).max(axis=0) for each in both])
 
 
 def _joined_peaks(peaks: list[Array], like: State) -> Array:

@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from widthwise.gaussian.averages import averages
-from widthwise.gaussian.pair import Pair
+from widthwise.gaussian.averages import averages, takes_series
+from widthwise.gaussian.pair import Pair, inverse_root
 from widthwise.networks.activations import LINEAR, Activation, LeakyReLU
 from widthwise.networks.layers import (
     Activate,
@@ -29,7 +29,7 @@ from widthwise.networks.layers import (
     LayerNorm,
 )
 from widthwise.prior import offsets
-from widthwise.prior.offsets import Images, Offset, State, fence
+from widthwise.prior.offsets import Images, Offset, State
 from widthwise.prior.steps import Step
 
 
@@ -43,34 +43,31 @@ class Rule(NamedTuple):
     note: Callable[[Step, Images], Any] | None = None
 
 
-def _weights(layer: Any, state: State, over_taps: Callable[[State], State] = fence) -> State:
-    """K <- Cb + Cw K and T <- rb + rw K + Cw T, with the mean `over_taps` in between."""
-    if state.ntk is not None:
-        state = State(
-            state.nngp, layer.weight_rate * state.nngp + layer.weight_variance * state.ntk
-        )
-    nngp, ntk = over_taps(state)
-    nngp = layer.bias_variance + layer.weight_variance * nngp
-    return State(nngp, None if ntk is None else layer.bias_rate + ntk)
-
-
-def _dense(step: Step, state: State, a: None, b: None, offset: Offset) -> State:
-    return _weights(step.layer, state, lambda state: state)
+def _dense(step: Step, state: State, *_: Any) -> State:
+    """K <- Cb + Cw K and T <- rb + rw K + Cw T."""
+    layer, (nngp, ntk) = step.layer, state
+    if ntk is not None:
+        ntk = layer.bias_rate + layer.weight_rate * nngp + layer.weight_variance * ntk
+    return State(layer.bias_variance + layer.weight_variance * nngp, ntk)
 
 
 def _convolution(step: Step, state: State, a: None, b: None, offset: Offset) -> State:
-    def mean(state: State) -> State:
-        return scaled(offsets.tap_sums(state, step.windows, offset), 1 / _taps(step))
-
-    return _weights(step.layer, state, mean)
+    """Both kernels' means over the taps, and then the weights."""
+    return _dense(step, offsets.tap_means(state, step.windows, offset))
 
 
 def _activation(step: Step, state: State, a: Any, b: Any, offset: Offset) -> State:
     """K <- <phi phi> and T <- <phi' phi'> T, over Gaussians of covariances (v_a, K, v_b)."""
-    if a is b and offset is None:  # rows with themselves, which `averages` knows by their one axis
-        flat = _averaged(step.layer.phi, *jax.tree.map(jnp.ravel, (state, a, b)))
-        return jax.tree.map(lambda part: part.reshape(state.nngp.shape), flat)
-    return _averaged(step.layer.phi, state, offsets.shifted(a, offset), b)
+    phi, own = step.layer.phi, a is b and offset is None
+
+    def averaged(parts: tuple[State, Any, Any]) -> State:
+        # `averages` knows rows that meet themselves by their single axis.
+        after = _averaged(phi, *(jax.tree.map(jnp.ravel, parts) if own else parts))
+        return jax.tree.map(lambda kernel: kernel.reshape(parts[0].nngp.shape), after)
+
+    parts = state, offsets.shifted(a, step.grid, offset), b
+    # One position at a time keeps a series in cache, and its worst entry from slowing the rest.
+    return jax.lax.map(averaged, parts) if step.grid and takes_series(phi) else averaged(parts)
 
 
 @functools.partial(jax.jit, static_argnums=0, inline=True)  # traced once for like layers
@@ -90,26 +87,27 @@ def _variances(step: Step, own: Images) -> Any:
     variance = jnp.maximum(own.at(None).nngp, 0.0) if step.grid else own.at(None).nngp
     if not _scales(step.layer.phi):
         return variance
-    inverse = _inverse_root(variance)
+    inverse = inverse_root(variance)
     return variance * inverse, inverse
 
 
 def _layer_norm(step: Step, state: State, a: Array, b: Array, offset: Offset) -> State:
     """Both kernels over sqrt((v_a + epsilon) (v_b + epsilon))."""
-    return scaled(state, offsets.shifted(a, offset) * b)
+    return scaled(state, offsets.shifted(a, step.grid, offset) * b)
 
 
 def _norms(step: Step, own: Images) -> Array:
     variance = own.at(None).nngp
     if step.layer.over == "all":
         variance = jnp.broadcast_to(_over_positions(variance), variance.shape)
-    return _inverse_root(variance + step.layer.epsilon)
+    return inverse_root(variance + step.layer.epsilon)
 
 
 def _pool(step: Step, images: Images, a: None, b: None) -> Images:
     """K <- A K A^T and T alike, where A takes the mean of each window."""
     sums = offsets.window_sums(images, step.windows, step.before, step.after)
-    return sums.then(lambda state: scaled(state, 1 / _taps(step) ** 2))
+    taps = math.prod(window.size for window in step.windows)
+    return sums.then(lambda state: scaled(state, 1 / taps**2))
 
 
 def _mean(step: Step, images: Images, a: None, b: None) -> Images:
@@ -133,7 +131,7 @@ def _attention(step: Step, images: Images, a: Array, b: Array) -> Images:
     nngp, ntk = offsets.as_matrices(images, step.grid)
     state = _between(a, State(nngp, None if ntk is None else ntk + nngp), b)
     attended = offsets.from_matrices(state, step.grid, images.blank)
-    return attended.then(lambda state: _weights(step.layer, state, lambda state: state))
+    return attended.then(functools.partial(_dense, step))
 
 
 def _attention_weights(step: Step, own: Images) -> Array:
@@ -163,8 +161,7 @@ def joined(step: Step, main: State, side: State) -> State:
     """A `Residual` is the sum over its branches, in which a multiple r counts as r^2."""
     if not isinstance(step.layer.shortcut, tuple):
         side = scaled(side, step.layer.shortcut**2)
-    total = jax.tree.map(jnp.add, main, side)
-    return fence(total) if step.grid else total
+    return jax.tree.map(jnp.add, main, side)
 
 
 def scaled(state: State, factor: Any) -> State:
@@ -184,15 +181,5 @@ def _scales(phi: Activation) -> bool:
     return isinstance(phi, LeakyReLU) and phi != LINEAR
 
 
-def _taps(step: Step) -> int:
-    return math.prod(window.size for window in step.windows)
-
-
 def _over_positions(image: Array) -> Array:
     return image.reshape(-1, *image.shape[-2:]).mean(axis=0)
-
-
-def _inverse_root(value: Array) -> Array:
-    """1 / sqrt(value), and 0 for a blank patch, where its gradient is 0 too."""
-    blank = value <= 0
-    return jnp.where(blank, 0.0, 1 / jnp.sqrt(jnp.where(blank, 1.0, value)))

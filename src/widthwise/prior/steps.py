@@ -16,6 +16,7 @@ from widthwise.core.arrays import bucket
 from widthwise.networks.layers import (
     WEIGHT_NUMBERS,
     Activate,
+    Attention,
     AvgPool,
     Conv,
     Dense,
@@ -29,7 +30,7 @@ from widthwise.networks.mlp import MLP
 from widthwise.networks.network import Network
 from widthwise.networks.windows import Window
 from widthwise.networks.wiring import Wiring, listing, wire
-from widthwise.prior.offsets import Offsets, every_offset, offsets_read
+from widthwise.prior.offsets import Offsets, by_axis, every_offset, offsets_read
 
 _LONGEST_REPEAT = 8
 _STATIC = {"static": True}
@@ -168,17 +169,11 @@ def _convolution(step: Step, windows: tuple[Window, ...]) -> list[Step]:
 
 def _pool(windows: tuple[Window, ...], after: Offsets) -> list[Step]:
     """Windows that overlap send each entry to many places, so they go one axis at a time."""
-    overlap = any(each.size > each.stride for each in windows)
-    if overlap and len(windows) == 2 and min(each.size for each in windows) > 1:
-        first, second = windows
-        last = _pool((_unchanged(first.outputs), second), after)
-        return [*_pool((first, _unchanged(second.length)), last[0].before), *last]
+    if any(each.size > each.stride for each in windows) and len(passes := by_axis(windows)) > 1:
+        last = _pool(passes[1], after)
+        return [*_pool(passes[0], last[0].before), *last]
     grids = tuple(each.length for each in windows), tuple(each.outputs for each in windows)
     return [Step(AvgPool(), *grids, tuple(map(offsets_read, windows, after)), after, windows, True)]
-
-
-def _unchanged(length: int) -> Window:
-    return Window(length, 1, 1, 0, length, False)
 
 
 def _bare(layer: Layer) -> Layer:
@@ -230,14 +225,26 @@ def entries(steps: Steps) -> int:
 
 
 def stored_entries(steps: Steps) -> int:
-    """The most entries of one kernel that any step keeps for one pair of rows."""
+    """The most entries of one kernel that any step holds at once for one pair of rows."""
 
-    def kept(step: Step) -> int:
-        if step.windows or step.layer.ends_positions:
-            return _size(step.output_grid, step.after)
-        return _size(step.grid, step.before)
+    def held(step: Step) -> int:
+        if not step.mixes or step.layer.ends_positions:
+            return math.prod(step.grid)
+        return (
+            _size(step.output_grid, step.after) if step.windows else _size(step.grid, step.before)
+        )
 
-    return max((kept(step) for step, _ in flattened(steps) if step.mixes), default=1)
+    return max(held(step) for step, _ in flattened(steps))
+
+
+def noted_entries(steps: Steps) -> int:
+    """At most how many numbers the layers note of one row."""
+
+    def noted(step: Step) -> int:
+        positions = math.prod(step.grid)
+        return positions**2 if isinstance(step.layer, Attention) else positions
+
+    return sum(times * noted(step) for step, times in flattened(steps))
 
 
 def _size(grid: Grid, offsets: Offsets) -> int:

@@ -11,12 +11,20 @@ import numpy as np
 from jax import Array
 
 from widthwise.core.arrays import Floats, default_device, pad_to
+from widthwise.gaussian.averages import takes_series
+from widthwise.networks.layers import Activate
 from widthwise.prior import recursion
 from widthwise.prior.offsets import Images, State
-from widthwise.prior.steps import Repeat, Step, Steps, stored_entries
+from widthwise.prior.steps import Repeat, Step, Steps, flattened, noted_entries, stored_entries
 
-# Entries of an image, for it to stay in cache; and of a stored kernel, which is then 130 MB.
-_IMAGE_ENTRIES, _STORED_ENTRIES = 2**14, 2**24
+# LLVM unrolls a loop over fewer than about 40 numbers, and then vectorises it badly.
+_SIDE = 48
+# Entries of an image that stays in cache, and the most that a step may store: 34 MB for a kernel.
+_CACHED_ENTRIES, _STORED_ENTRIES = 2**14, 2**22
+# With a narrower strip, the work on b's variances takes as long as that on the pairs.
+_NARROWEST_STRIP = 4
+# Both kernels, as they are stored, as they are multiplied, and as they were before.
+_STORED_COPIES = 8
 
 
 class Tiling(NamedTuple):
@@ -40,12 +48,23 @@ def tiling(steps: Steps, rows: int) -> Tiling:
     on_cpu = default_device().platform == "cpu"
     if not (grid := steps[0].grid):
         # A CPU wants a tile in cache, and transposes a power of two slowly.
-        side = 48 if rows <= 48 else 336 if on_cpu else 1024
+        side = _SIDE if rows <= _SIDE else 336 if on_cpu else 1024
         return Tiling(side, side)
-    pairs = _power_of_two(_STORED_ENTRIES / stored_entries(steps))
-    side = min(32, pairs)
-    image = _IMAGE_ENTRIES if on_cpu else _STORED_ENTRIES
-    return Tiling(side, min(side, pairs // side, _power_of_two(image / side / math.prod(grid))))
+    pairs = (1 if on_cpu else 8) * _STORED_ENTRIES / stored_entries(steps)
+    layers = [step.layer for step, _ in flattened(steps)]
+    if any(isinstance(layer, Activate) and takes_series(layer.phi) for layer in layers):
+        side = strip = _SIDE if rows > 8 else 8  # a square shares the series' coefficients best
+    else:
+        cached = _CACHED_ENTRIES / math.prod(grid) / _SIDE if on_cpu else _SIDE
+        side, strip = _SIDE, int(max(cached, _NARROWEST_STRIP))
+    side = _divisor(side, 4 * pairs)  # a narrow block is slow, so it may store more
+    return Tiling(side, _divisor(side, min(strip, pairs / side)))
+
+
+def working_floats(steps: Steps, tiling: Tiling) -> float:
+    """The memory that one core needs for two blocks."""
+    notes = 2 * tiling.side * noted_entries(steps)
+    return notes + _STORED_COPIES * stored_entries(steps) * tiling.side * tiling.strip
 
 
 def describe(steps: Steps, x: Floats, side: int) -> tuple[Side, Array]:
@@ -94,8 +113,11 @@ def equal_rows(marks_a: Any, marks_b: Any) -> Any:
     return (marks_a[0, :, None] == marks_b[0]) & (marks_a[1, :, None] == marks_b[1])
 
 
-def _power_of_two(limit: float) -> int:
-    return 1 << max(int(limit).bit_length() - 1, 0)
+def _divisor(number: int, limit: float) -> int:
+    """The largest up to `limit`, or 1."""
+    return max(
+        each for each in range(1, number + 1) if number % each == 0 and each <= max(limit, 1)
+    )
 
 
 @functools.lru_cache(maxsize=8)
@@ -115,7 +137,7 @@ def _compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 @jax.jit
 def _profile(steps: Steps, x: Array) -> recursion.Profile:
-    return recursion.profile(steps, recursion.overlaps_of(x, x))
+    return recursion.profile(steps, recursion.overlaps_of(x, x, steps[0].grid))
 
 
 @_compiled(static_argnums=(5, 6))
@@ -127,7 +149,9 @@ def _by_strips(
             return jax.lax.dynamic_slice_in_dim(values, index * strip, strip, axis=-1)
 
         x, notes = recursion.column(jax.tree.map(part, (a.x, a.notes)))
-        state = recursion.between(steps, recursion.overlaps_of(x, b.x), notes, b.notes, with_ntk)
+        state = recursion.between(
+            steps, recursion.overlaps_of(x, b.x, steps[0].grid), notes, b.notes, with_ntk
+        )
         put = functools.partial(
             jax.lax.dynamic_update_slice_in_dim, start_index=index * strip, axis=0
         )
