@@ -1,10 +1,11 @@
 """Infinite-width kernels and evidence as pure functions, for `jax.jit`, `jax.vmap` and `jax.grad`.
 
-They compute in the caller's precision and return JAX arrays. Traced code cannot raise on values,
+They return JAX arrays in the caller's precision. Traced code cannot raise on values,
 so where `widthwise.kernels` would refuse an input, they return infinity or NaN.
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +13,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from widthwise.core.errors import InvalidInput
+from widthwise.core.precision import through_float64
 from widthwise.networks.mlp import MLP
-from widthwise.networks.network import Network, as_network
+from widthwise.networks.network import Network, as_network, require_outputs
 from widthwise.prior import recursion
 from widthwise.prior.offsets import State
 from widthwise.prior.steps import Steps, mlp_steps, steps_of
@@ -47,11 +49,26 @@ def log_evidence(
     bias_variance: ArrayLike | None = None,
     output_scale: ArrayLike | None = None,
 ) -> Array:
-    """The infinite-width log evidence. A singular kernel, as of repeated rows, needs noise."""
-    nngp, _ = _kernels(net, x, None, weight_variance, bias_variance, output_scale, with_ntk=False)
+    """The infinite-width log evidence. A singular kernel, as of repeated rows, needs noise.
+
+    It is computed in float64 whatever the caller's precision, since float32's rounding of the
+    kernel would outweigh a small noise.
+    """
+    settings = {
+        "weight_variance": weight_variance,
+        "bias_variance": bias_variance,
+        "output_scale": output_scale,
+    }
+    evidence = functools.partial(_log_evidence, net)
+    return through_float64(evidence, x=x, y=y, noise=noise, **settings)
+
+
+def _log_evidence(net: Network, x: Array, y: Array, noise: Array, **settings: Any) -> Array:
+    nngp, _ = _kernels(net, x, None, **settings, with_ntk=False)
     targets = jnp.asarray(y, float)
     if targets.ndim not in (1, 2) or len(targets) != len(nngp):
         raise InvalidInput(f"y has the shape {targets.shape}, but x has {len(nngp)} rows.")
+    require_outputs(net, targets.size // len(targets))
     covariance = nngp + jnp.asarray(noise) * jnp.eye(len(nngp))
     mean = jnp.zeros_like(targets.T)
     return jnp.sum(jax.scipy.stats.multivariate_normal.logpdf(targets.T, mean, covariance))
