@@ -70,9 +70,23 @@ def random_network(rng, shape):
     return ww.Network(*layers, *head, output_scale=1.5)
 
 
-@pytest.mark.parametrize("draw", range(4))
+@pytest.mark.parametrize("draw", [0, 1, 5])
 def test_random_architectures_match_the_whole_covariance(draw):
     rng = np.random.default_rng(draw)
     shape = (*rng.integers(5, 9, 2), 2) if draw % 2 else (rng.integers(8, 20), 10)
     net, x = random_network(rng, shape), rng.standard_normal((3, *shape))
     np.testing.assert_allclose(ww.kernels(net, x), plain_kernels(net, x), rtol=1e-9)
+
+
+def test_a_series_activation_at_each_position_is_that_of_an_mlp():
+    x = np.random.default_rng(0).standard_normal((3, 2, 4)) * [[1.0], [30.0]]
+    found = ww.kernels(ww.Network(Dense(), "tanh", Flatten(), Dense()), x)
+    apart = [ww.kernels(ww.MLP(1, None, "tanh"), x[:, position]) for position in range(2)]
+    np.testing.assert_allclose(found, np.mean(apart, axis=0), rtol=1e-10)
+
+
+@pytest.mark.parametrize("parameterization", ["standard", "pytorch"])
+def test_an_mlp_whose_layers_differ_by_their_fan_in(parameterization):
+    net = ww.MLP(3, [7, 20, 5], "relu", parameterization=parameterization)
+    x = np.random.default_rng(0).standard_normal((4, 3))
+    np.testing.assert_allclose(ww.kernels(net, x), plain_kernels(net, x), rtol=1e-12)

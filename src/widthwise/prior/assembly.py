@@ -21,8 +21,9 @@ _Result = TypeVar("_Result")
 
 # Past this, tasks take the notes on their rows anew, so that memory does not grow with the rows.
 KEPT_FLOATS = 2**25
-# A task that takes its own notes is worth 0.1 s, and has at most so many blocks a side.
-_TASK_ENTRIES, _TASK_BLOCKS = 5e7, 8
+# A task is about half a second's work at most, unless it has to take its own notes.
+_TASK_ENTRIES = 1e8
+_MOST_TASK_BLOCKS = 8  # on each side, which bounds what a task receives and returns
 
 
 class Block(NamedTuple):
@@ -34,19 +35,28 @@ class Block(NamedTuple):
 
 
 class Job(NamedTuple):
-    """`kernels(steps, a, b, rows of a)` between blocks of `side` rows, in `floats` of memory."""
+    """`kernels(steps, a, b, part of a)` between two blocks, in `floats` of memory."""
 
     steps: Steps
-    side: int
+    tiling: tiles.Tiling
     floats: float
     kernels: Callable[..., list[Array]]
+
+
+class _Piece(NamedTuple):
+    """A `part` of block a's rows against block b. If `turned`, a is of the columns."""
+
+    a: Block
+    b: Block
+    part: slice
+    turned: bool
 
 
 def describe(
     job: Job, x: Floats, executor: Executor | None, keep: bool
 ) -> Iterator[tuple[Block, Floats]]:
     """The blocks of `x`, each with its (checkpoints + 1, 2, rows) peaks and output diagonals."""
-    spans, kept = blocks(len(x), job.side), 0
+    spans, kept = blocks(len(x), job.tiling.side), 0
     work = functools.partial(_described, job, keep and executor is None)
     found = _run(work, [x[rows] for rows in spans], executor, "Rows", job.floats)
     for rows, (side, peaks) in zip(spans, found, strict=True):
@@ -60,29 +70,42 @@ def fill(
     """Write the kernels into `out`. If `rows` is `columns`, one triangle is mirrored."""
     symmetric = rows is columns
 
-    def store(pieces: list[tuple[slice, slice, list[Floats]]]) -> None:
-        for down, across, kernels in pieces:
+    def store(task: list[_Piece], found: list[list[Floats]]) -> None:
+        for (a, b, part, turned), kernels in zip(task, found, strict=True):
             for kernel, values in zip(out, kernels, strict=True):
-                if symmetric and down == across:
-                    values = np.maximum(values, values.T)  # they differ in rounding
-                elif symmetric:
-                    kernel[across, down] = values.T
-                kernel[down, across] = values
+                if not turned or symmetric:
+                    kernel[a.rows, b.rows][part] = values
+                if (turned or symmetric) and a is not b:
+                    kernel[b.rows, a.rows][:, part] = values.T
 
-    size = 1 if rows[-1].side and columns[-1].side else _blocks_per_task(job)
-    groups = itertools.product(blocks(len(rows), size), blocks(len(columns), size))
-    tasks = [(rows[a], columns[b]) for a, b in groups if not symmetric or a.start <= b.start]
-    work = functools.partial(_pieces, job, symmetric)
+    tasks, work = list(_tasks(job, rows, columns)), functools.partial(_computed, job)
     if executor is None:  # each core also stores its own
-        list(_run(lambda task: store(work(task)), tasks, None, "Kernel", job.floats))
+        list(_run(lambda task: store(task, work(task)), tasks, None, "Kernel", job.floats))
     else:
-        for pieces in _run(work, tasks, executor, "Kernel", job.floats):
-            store(pieces)
+        for task, found in zip(
+            tasks, _run(work, tasks, executor, "Kernel", job.floats), strict=True
+        ):
+            store(task, found)
+    for block in rows if symmetric else ():
+        square = out[:, block.rows, block.rows]
+        square[...] = np.maximum(square, square.swapaxes(1, 2))  # they differ in rounding
 
 
-def _blocks_per_task(job: Job) -> int:
-    wanted = math.sqrt(_TASK_ENTRIES / entries(job.steps)) / job.side
-    return min(max(math.ceil(wanted), 2), _TASK_BLOCKS)
+def _tasks(job: Job, rows: list[Block], columns: list[Block]) -> Iterator[list[_Piece]]:
+    """Blocks whose notes were kept are shared out in parts; others in groups that share notes."""
+    (side, strip), pairs = job.tiling, _TASK_ENTRIES / entries(job.steps)
+    if rows[-1].side and columns[-1].side:
+        group, part = 1, strip * math.ceil(pairs / side / strip)
+    else:
+        group, part = min(math.ceil(math.sqrt(pairs) / side), _MOST_TASK_BLOCKS), side
+    for down, across in itertools.product(blocks(len(rows), group), blocks(len(columns), group)):
+        pieces = []
+        for a, b in itertools.product(rows[down], columns[across]):
+            if rows is not columns or a.rows.start <= b.rows.start:
+                turned = len(b.x) < len(a.x)  # only the first side's padding is free
+                a, b = (b, a) if turned else (a, b)
+                pieces += [_Piece(a, b, each, turned) for each in blocks(len(a.x), part)]
+        yield from (pieces[each] for each in blocks(len(pieces), group**2))
 
 
 def _run(
@@ -99,29 +122,22 @@ def _run(
 
 @in_float64
 def _described(job: Job, keep: bool, x: Floats) -> tuple[tiles.Side | None, Floats]:
-    side, peaks = tiles.describe(job.steps, x, job.side)
+    side, peaks = tiles.describe(job.steps, x, job.tiling.side)
     with_output = np.concatenate([peaks, np.array(side.diagonal)[None]])
     return side if keep else None, with_output[:, :, 0, : len(x)]
 
 
 @in_float64
-def _pieces(
-    job: Job, symmetric: bool, task: tuple[list[Block], list[Block]]
-) -> list[tuple[slice, slice, list[Floats]]]:
-    sides: dict[tuple[int, bool], tiles.Side] = {}
-
-    def side_of(block: Block, of_columns: bool) -> tiles.Side:
-        if (key := (block.rows.start, of_columns and not symmetric)) not in sides:
-            sides[key] = block.side or tiles.describe(job.steps, block.x, job.side)[0]
-        return sides[key]
-
-    pieces = []
-    for a, b in itertools.product(*task):
-        if not symmetric or a.rows.start <= b.rows.start:
-            stop_if_abandoned()
-            turned = len(b.x) < len(a.x)  # only the first side's padding is free
-            pair = side_of(a, False), side_of(b, True)
-            kernels = job.kernels(job.steps, *pair[:: -1 if turned else 1], min(len(a.x), len(b.x)))
-            values = (np.asarray(each).T if turned else np.asarray(each) for each in kernels)
-            pieces.append((a.rows, b.rows, [each[: len(a.x), : len(b.x)] for each in values]))
-    return pieces
+def _computed(job: Job, task: list[_Piece]) -> list[list[Floats]]:
+    sides: dict[int, tiles.Side] = {}
+    found = []
+    for a, b, part, _ in task:
+        stop_if_abandoned()
+        for block in a, b:
+            if id(block) not in sides:
+                sides[id(block)] = (
+                    block.side or tiles.describe(job.steps, block.x, job.tiling.side)[0]
+                )
+        kernels = job.kernels(job.steps, sides[id(a)], sides[id(b)], part)
+        found.append([np.asarray(each)[part, : len(b.x)] for each in kernels])
+    return found

@@ -110,7 +110,7 @@ def _planned(net: Network, shape: tuple[int, ...]) -> tuple[Network, Steps]:
 
 
 def _job(net: Network, steps: Steps, rows: int, count: int) -> Job:
-    side, strip = tiling = tiles.tiling(steps, rows)
+    tiling = tiles.tiling(steps, rows)
     floats, positions = tiles.working_floats(steps, tiling), math.prod(steps[0].grid)
     if positions > 1:  # if it does not fit, some step stores pairs of positions
 
@@ -118,8 +118,12 @@ def _job(net: Network, steps: Steps, rows: int, count: int) -> Job:
             return floats * (fewer / positions) ** 2
 
         require_memory("This network's kernel of two rows", positions, needed, "positions")
-    options: dict[str, Any] = {"strip": strip, "with_ntk": count == 2, "scale": net.output_scale**2}
-    return Job(steps, side, floats, functools.partial(tiles.output_block, **options))
+    options: dict[str, Any] = {
+        "strip": tiling.strip,
+        "with_ntk": count == 2,
+        "scale": net.output_scale**2,
+    }
+    return Job(steps, tiling, floats, functools.partial(tiles.output_block, **options))
 
 
 def _evaluate(

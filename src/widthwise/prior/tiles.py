@@ -84,18 +84,18 @@ def describe(steps: Steps, x: Floats, side: int) -> tuple[Side, Array]:
 
 
 def output_block(
-    steps: Steps, a: Side, b: Side, rows: int, *, strip: int, with_ntk: bool, scale: float
+    steps: Steps, a: Side, b: Side, part: slice, *, strip: int, with_ntk: bool, scale: float
 ) -> list[Array]:
-    """`scale` times the output's kernels between two blocks; only a's first `rows` count."""
+    """`scale` times the output's kernels between two blocks; only that `part` of a counts."""
     if steps[0].grid:
-        state = _by_strips(steps, a, b, rows, scale, strip, with_ntk)
+        state = _by_strips(steps, a, b, (part.start, part.stop), scale, strip, with_ntk)
     else:
         overlaps = _overlaps(a.x, b.x, a.marks, b.marks)
         state = _from_overlaps(steps, overlaps, _without_x(a), _without_x(b), scale, with_ntk)
     return jax.tree.leaves(state)
 
 
-def layer_blocks(steps: Steps, a: Side, b: Side, rows: int) -> list[Array]:
+def layer_blocks(steps: Steps, a: Side, b: Side, part: slice) -> list[Array]:
     """Both kernels at each layer of an MLP in turn, before equal rows are given their diagonal."""
     overlaps = _overlaps(a.x, b.x, a.marks, b.marks)
     first, (_, depth) = steps[0], steps[1].layer.span
@@ -142,7 +142,7 @@ def _profile(steps: Steps, x: Array) -> recursion.Profile:
 
 @_compiled(static_argnums=(5, 6))
 def _by_strips(
-    steps: Steps, a: Side, b: Side, rows: int, scale: float, strip: int, with_ntk: bool
+    steps: Steps, a: Side, b: Side, span: tuple[int, int], scale: float, strip: int, with_ntk: bool
 ) -> State:
     def add_strip(index: Array, block: State) -> State:
         def part(values: Array) -> Array:
@@ -159,7 +159,7 @@ def _by_strips(
 
     blank = jnp.zeros((a.x.shape[-1], b.x.shape[-1]))
     start = State(blank, blank if with_ntk else None)
-    state = jax.lax.fori_loop(0, -(-rows // strip), add_strip, start)
+    state = jax.lax.fori_loop(span[0] // strip, -(-span[1] // strip), add_strip, start)
     return recursion.finish(state, equal_rows(a.marks, b.marks), a.diagonal, b.diagonal, scale)
 
 
