@@ -20,6 +20,9 @@ from widthwise.prior.assembly import Block, Job
 from widthwise.prior.steps import Steps, mlp_steps, steps_of
 from widthwise.prior.trouble import refuse_trouble
 
+# Finding the limit on memory would take a third of a small call.
+_SURELY_FITS = 2**20
+
 
 class Kernels(NamedTuple):
     """The covariance of the outputs at initialisation, and the neural tangent kernel."""
@@ -112,7 +115,7 @@ def _planned(net: Network, shape: tuple[int, ...]) -> tuple[Network, Steps]:
 def _job(net: Network, steps: Steps, rows: int, count: int) -> Job:
     tiling = tiles.tiling(steps, rows)
     floats, positions = tiles.working_floats(steps, tiling), math.prod(steps[0].grid)
-    if positions > 1:  # if it does not fit, some step stores pairs of positions
+    if positions > 1 and floats > _SURELY_FITS:  # what is too large stores pairs of positions
 
         def needed(fewer: int) -> float:
             return floats * (fewer / positions) ** 2
@@ -139,9 +142,10 @@ def _evaluate(
 
     def floats(rows: int) -> float:
         columns = rows if x2 is None else len(x2)
-        return count * rows * columns + (rows + columns) * x[0].size + assembly.KEPT_FLOATS
+        return count * rows * columns + (rows + columns) * x[0].size
 
-    require_host_memory("The kernel", len(x), floats)
+    if floats(len(x)) > _SURELY_FITS:
+        require_host_memory("The kernel", len(x), floats)
     rows, own = _checked(net, job, x, "x", executor, True, layers)
     columns, own2 = (
         (rows, own) if x2 is None else _checked(net, job, x2, "x2", executor, True, layers)

@@ -37,8 +37,8 @@ class Tiling(NamedTuple):
 class Side(NamedTuple):
     """What pairs need to know of a block's rows. Equal rows, and no others, share `marks`."""
 
-    x: Array
-    marks: Array
+    x: Any
+    marks: Floats
     notes: Any
     diagonal: State
 
@@ -80,7 +80,9 @@ def describe(steps: Steps, x: Floats, side: int) -> tuple[Side, Array]:
     else:
         x = recursion.rows_last(x)
         found = _profile(steps, x)
-    return Side(jax.device_put(x), jax.device_put(marks), found.notes, found.diagonal), found.peaks
+    # Moving a few numbers once takes longer than passing them in each call.
+    kept = jax.device_put(x) if x.size > _CACHED_ENTRIES else x
+    return Side(kept, marks, found.notes, found.diagonal), found.peaks
 
 
 def output_block(
@@ -126,7 +128,7 @@ def _probe(size: int) -> Floats:
 
 
 def _without_x(side: Side) -> Side:
-    return side._replace(x=None)  # type: ignore[arg-type]
+    return side._replace(x=None)
 
 
 def _compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
