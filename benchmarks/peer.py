@@ -16,9 +16,9 @@ from benchmarks.measure import cold_and_warm, in_fresh_process, peak_gigabytes
 DEPTH, FEATURES, WEIGHT_VARIANCE, BIAS_VARIANCE, NOISE = 8, 750, 1.8, 0.1, 0.05
 
 
-def measure(library, job, activation, rows):
+def measure(library, *arguments, module="peer"):
     python = ".venv-peer/bin/python" if library == "peer" else sys.executable
-    figures = in_fresh_process("benchmarks.peer", library, job, activation, rows, python=python)
+    figures = in_fresh_process(f"benchmarks.{module}", library, *arguments, python=python)
     return types.SimpleNamespace(**figures)
 
 
@@ -42,12 +42,18 @@ def our_jobs(activation):
     }
 
 
-def peer_jobs(activation):
+def import_peer():
     sys.modules["neural_tangents.experimental"] = types.ModuleType("unused")
     import jax
 
     jax.config.update("jax_enable_x64", True)
     from neural_tangents import predict, stax
+
+    return jax, predict, stax
+
+
+def peer_jobs(activation):
+    jax, predict, stax = import_peer()
 
     def dense():
         return stax.Dense(1, W_std=WEIGHT_VARIANCE**0.5, b_std=BIAS_VARIANCE**0.5)
