@@ -17,6 +17,7 @@ from widthwise.bayes.corrected import THRESHOLD, Remainder, Resummed
 from widthwise.bayes.problem import as_problem
 from widthwise.core.arrays import in_float64
 from widthwise.plots.canvas import FINITE, GUIDE, INFINITE, new_figure
+from widthwise.routes.route import as_demand
 
 HOPELESS = 1.0  # past this expansion parameter a case says nothing about the threshold
 BANDS = (0, 0.05, 0.1, THRESHOLD, 0.5, HOPELESS)
@@ -45,7 +46,7 @@ def outcome(case):
     remainder = Remainder(as_problem(case.net, case.x, case.y, case.noise), seed=0)
     if remainder.expansion.size() > HOPELESS or (real := real_networks(case)) is None:
         return None
-    remainder.expansion.refine(1.0)
+    remainder.expansion.refine(as_demand(None, 0))
     fit = Resummed(remainder)
     limit = ww.posterior(case.net, case.x, case.y, noise=case.noise, method="infinite")
     found = (errors(each.predict(case.x_test), real) for each in (fit, limit))

@@ -10,6 +10,7 @@ from .core.errors import InvalidInput as InvalidInput
 from .core.errors import OutOfRange as OutOfRange
 from .core.errors import WidthwiseError as WidthwiseError
 from .core.results import Fit as Fit
+from .core.results import Posterior as Posterior
 from .core.results import Prediction as Prediction
 from .networks.activations import LeakyReLU as LeakyReLU
 from .networks.algorithms import DirectOptimization as DirectOptimization

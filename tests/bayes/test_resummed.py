@@ -10,6 +10,7 @@ from widthwise.bayes.corrected import THRESHOLD, Remainder, Resummed
 from widthwise.bayes.evidence import log_evidence
 from widthwise.bayes.problem import as_problem
 from widthwise.core.arrays import in_float64
+from widthwise.routes.route import as_demand
 
 NARROW = next(case for case in load("posteriors") if case["name"] == "wine-relu-d2-w64-p32")
 X, X_TEST = np.split(np.random.default_rng(0).normal(size=(320, 4)), [20])
@@ -35,7 +36,7 @@ def test_matches_real_networks(case, seed):
         return np.array([rms(shift), rms(np.array(variance) / real["variance"] - 1)])
 
     left = errors(found.mean, found.variance)
-    assert (left < 0.03).all()
+    assert (left < 0.03).all() and (left < 2 * np.array(found.error)).all()
     assert (left < errors(limit["mean"], limit["variance"]) / 2).all()
     if "log_evidence" in real:
         assert fit.log_evidence == pytest.approx(real["log_evidence"], abs=0.05)
@@ -50,9 +51,9 @@ def test_hands_over_to_real_networks(seed):
         assert rms((getattr(found, name) - real[name]) / error) < 2
 
 
-@pytest.mark.parametrize("options", [{"method": "resummed"}, {"budget": 0.01}])
+@pytest.mark.parametrize("options", [{"method": "resummed"}, {"budget": 0.01, "tolerance": 0.05}])
 def test_a_refusal_names_a_width_that_works(options, seed):
-    with pytest.raises(ww.OutOfRange, match=r"too narrow.*a width of") as refusal:
+    with pytest.raises(ww.OutOfRange, match=r"expansion parameter.*a width of") as refusal:
         posterior_of(NARROW, seed=seed, **options)
     assert (
         posterior_of(NARROW, width=refusal.value.width, seed=seed, **options).method == "resummed"
@@ -68,7 +69,7 @@ def test_the_size_that_a_memory_refusal_names_fits(monkeypatch):
 
 def test_a_residual_refusal_does_not_advise_the_method_that_failed():
     with pytest.raises(ww.OutOfRange, match="residual") as refusal:
-        ww.posterior(ww.MLP(2, 10**5, residual=0.5), X, Y, noise=0.1)
+        ww.posterior(ww.MLP(2, 10**5, residual=0.5), X, Y, noise=0.1, budget=1)
     assert "auto" not in str(refusal.value)
 
 
@@ -82,7 +83,7 @@ def test_a_deep_linear_network_leaves_no_remainder(seed):
     net = ww.MLP(2, [6, 10], "linear")
     remainders = [Remainder(as_problem(net, X, 4 * Y[:, 0], 4.0), seed + run) for run in range(2)]
     for remainder in remainders:
-        remainder.expansion.refine(1.0)
+        remainder.expansion.refine(as_demand(None, 0))
     fits, exact = [*map(Resummed, remainders)], ww.posterior(net, X, 4 * Y[:, 0], noise=4.0)
     sampled, found = averaged(fits), averaged(fit.predict(X_TEST[:9]) for fit in fits)
     expected = exact.predict(X_TEST[:9])

@@ -5,22 +5,23 @@ import math
 import numpy as np
 
 from widthwise.bayes.first_order.contractions import across_outputs
-from widthwise.bayes.first_order.expansion import PosteriorExpansion, require_room
+from widthwise.bayes.first_order.expansion import PosteriorExpansion, require_room, truncation
 from widthwise.bayes.infinite import InfiniteWidth
-from widthwise.bayes.problem import Posterior, Problem
+from widthwise.bayes.problem import Problem, TheoryPosterior
 from widthwise.bayes.scale_mixture import ScaleMixture, modes_of
 from widthwise.core.arrays import Floats
 from widthwise.core.linalg import with_variances
-from widthwise.core.results import Moments
+from widthwise.core.results import Moments, Posterior
 from widthwise.prior.kernels import kernel_diagonals
 from widthwise.prior.response import require_plain_layers
+from widthwise.routes.route import Demand
 
 THRESHOLD = 0.25  # the largest expansion parameter that "resummed" answers for
 _DAMPING = 1.25  # the data push back on a large correction; this much, against real networks
 _ROUNDING = 1e-11  # a variance below this share of the prior's is zero, and stays so
 
 
-class _Corrected(Posterior):
+class _Corrected(TheoryPosterior):
     """`base`, plus `damping` times the change that `expansion` gives."""
 
     _base_name: str
@@ -32,6 +33,7 @@ class _Corrected(Posterior):
         self._base, self._expansion, self._damping = base, expansion, damping
         self._block_rows = expansion.block_rows()
         self.expansion_parameter = expansion.size()
+        self.error = truncation(self.expansion_parameter).plus(expansion.noise())
         change = expansion.log_evidence()
         self.log_evidence = base.log_evidence + damping * float(change.value)
         self.log_evidence_se = damping * float(change.error)
@@ -73,9 +75,9 @@ class FirstOrder(_Corrected):
     method = "first-order"
     _base_name = "infinite width"
 
-    def __init__(self, problem: Problem, seed: int, effort: float) -> None:
+    def __init__(self, problem: Problem, seed: int, demand: Demand) -> None:
         expansion = PosteriorExpansion(problem, seed)
-        expansion.refine(effort)
+        expansion.refine(demand)
         super().__init__(problem, InfiniteWidth(problem), expansion, 1.0)
 
 

@@ -6,10 +6,11 @@ from numpy.typing import ArrayLike
 
 from widthwise.bayes.corrected import THRESHOLD, Remainder, Resummed
 from widthwise.bayes.infinite import InfiniteWidth
-from widthwise.bayes.problem import Posterior, as_problem, require_one_regime
+from widthwise.bayes.problem import as_problem, require_one_regime
 from widthwise.bayes.scale_mixture import deep_linear_posterior, is_exactly_solved
 from widthwise.core.arrays import in_float64
 from widthwise.core.checks import as_count
+from widthwise.core.results import Posterior
 from widthwise.networks.network import Network
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from widthwise.bayes.problem import Posterior, Problem
+from widthwise.bayes.problem import Problem, TheoryPosterior
 from widthwise.core.arrays import Floats
 from widthwise.core.limits import require_host_memory
 from widthwise.core.linalg import KernelSolver
@@ -10,7 +10,7 @@ from widthwise.core.results import Moments
 from widthwise.prior.kernels import kernel_diagonals, nngp
 
 
-class InfiniteWidth(Posterior):
+class InfiniteWidth(TheoryPosterior):
     """With C = K + noise I: mean k.C^-1 y, covariance K_test - k.C^-1 k."""
 
     method = "infinite"

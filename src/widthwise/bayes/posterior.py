@@ -1,30 +1,27 @@
-"""The Bayesian posterior of a network: the front that checks input and chooses a method."""
+"""The Bayesian posterior of a network: the front that checks input and lists the routes."""
 
-import dataclasses
-import math
-from typing import TYPE_CHECKING
+from concurrent.futures import Executor
 
 from numpy.typing import ArrayLike
 
-from widthwise.bayes.corrected import THRESHOLD, FirstOrder, Remainder, Resummed
-from widthwise.bayes.first_order.expansion import PosteriorExpansion
+from widthwise.bayes.corrected import FirstOrder
 from widthwise.bayes.infinite import InfiniteWidth
 from widthwise.bayes.large_depth.posterior import LargeDepth
-from widthwise.bayes.problem import Posterior, Problem, as_problem, require_one_regime
-from widthwise.bayes.scale_mixture import deep_linear_posterior, is_exactly_solved
+from widthwise.bayes.problem import as_problem, require_one_regime
+from widthwise.bayes.routes.networks import SimulatedRoute
+from widthwise.bayes.routes.theory import ResummedRoute
 from widthwise.core.arrays import in_float64
-from widthwise.core.checks import as_choice, as_count, as_number
-from widthwise.core.errors import OutOfRange, TooNarrow, after_simulation_failed
+from widthwise.core.checks import as_choice, as_count
+from widthwise.core.errors import InvalidInput
+from widthwise.core.executors import as_executor
+from widthwise.core.results import Posterior
 from widthwise.networks.activations import has_closed_form
 from widthwise.networks.network import Network
 from widthwise.prior.kernels import kernel_diagonals
+from widthwise.routes.choice import alone, answer
+from widthwise.routes.route import BUDGET, as_demand, exact
 
-if TYPE_CHECKING:
-    from widthwise.simulate import SimulatedPosterior
-
-METHODS = ("auto", "resummed", "first-order", "large-depth", "infinite")
-_DRAWS = (1000, 400)
-_WIDEST = 1e9  # no wider network is worth suggesting
+METHODS = ("auto", "resummed", "first-order", "large-depth", "simulated", "infinite")
 
 
 @in_float64
@@ -35,114 +32,50 @@ def posterior(
     *,
     noise: float,
     method: str = "auto",
-    seed: int = 0,
+    tolerance: float | None = None,
+    budget: float = BUDGET,
     effort: float = 1.0,
-    budget: float = 60.0,
-) -> "Posterior | SimulatedPosterior":
+    seed: int = 0,
+    executor: Executor | None = None,
+) -> Posterior:
     """The posterior of `net`, and its evidence, given rows `x` and targets `y`.
 
     Args:
         noise: The variance of the Gaussian likelihood; 0 is allowed.
-        method: "auto" is "resummed" where its diagnostic allows, and otherwise real networks.
-            "first-order" is the 1/width formula as it stands, "large-depth" its closed form for a
-            `ShapedMLP`, and "infinite" the Gaussian process.
+        method: "auto" is "resummed" theory where that meets the tolerance quickly, and otherwise
+            the cheapest that does. "simulated" is exact chains, "first-order" the 1/width formula
+            as it stands, "large-depth" its closed form for a `ShapedMLP`, and "infinite" the
+            Gaussian process.
+        tolerance: The `error` wanted. By default 0.1, or up to 0.25 if the budget allows no better.
+        budget: The nominal core-seconds that real networks may take; 0 forbids them.
         effort: Multiplies the number of neurons that theory samples: 4 halves the standard errors.
-        budget: The nominal core-seconds that "auto" may spend on real networks; 0 forbids them.
+        executor: Where chains run; by default on this machine's cores.
 
     Raises:
-        OutOfRange: The method cannot answer reliably. The message says what would.
+        OutOfRange: No method reaches the tolerance, or the one that was named cannot answer. The
+            message says what would.
     """
-    problem = as_problem(net, x, y, noise)
+    problem, executor = as_problem(net, x, y, noise), as_executor(executor)
     method, seed = as_choice(method, "method", METHODS), as_count(seed, "seed", at_least=0)
-    effort = as_number(effort, "effort", above=0)
-    budget = as_number(budget, "budget", at_least=0, infinite=True)
+    demand = as_demand(tolerance, budget, effort)
     if method == "large-depth":
-        return LargeDepth(problem)
-    if method == "infinite" or net.is_infinite:
-        return InfiniteWidth(problem)
-    require_one_regime(net)
-    if method == "auto" and budget and not problem.has_theory:
-        return _simulated(problem, seed, budget, None)
-    if method == "first-order":
-        return FirstOrder(problem, seed, effort)
-    if is_exactly_solved(problem):
-        return deep_linear_posterior(problem)
-    if has_closed_form(problem.mlp.phi):
-        kernel_diagonals(net, problem.x)  # a row that blows up does so in real networks too
-    try:
-        return _resummed(problem, seed, effort)
-    except OutOfRange as error:
-        refusal = error
-    failure = None
-    if method == "auto" and budget:
-        try:
-            return _simulated(problem, seed, budget, refusal)
-        except OutOfRange as error:
-            failure = str(error)
-    if isinstance(refusal, _Unanswered):
-        width = _sufficient_width(problem, seed, refusal.factor)
-        wider = f"a width of {width:,} or more, " if width else ""
-        remedy = (
-            f'{wider}more noise, an output scale nearer the targets\' size, or method="infinite"'
-        )
-        refusal = TooNarrow(f"{refusal} Use {remedy}.", width, refusal.expansion_parameter)
-    raise after_simulation_failed(refusal, failure) if failure else refusal
-
-
-class _Unanswered(TooNarrow):
-    """Too narrow by about `factor`. Finding a width that works is slow, so it waits."""
-
-    def __init__(self, reason: str, expansion: PosteriorExpansion) -> None:
-        message = f"The network is too narrow for theory on these data: {reason}."
-        super().__init__(message, None, expansion.size())
-        self.factor = _widening(expansion)
-
-
-def _resummed(problem: Problem, seed: int, effort: float) -> Resummed:
-    remainder = Remainder(problem, seed)
-    expansion = remainder.expansion
-    resolved = expansion.refine(effort, THRESHOLD)
-    if not (size := expansion.size()) <= THRESHOLD:
-        raise _Unanswered(f"the expansion parameter is {size:.2g}, above {THRESHOLD}", expansion)
-    if not resolved:
-        raise _Unanswered("the correction would be lost in its own sampling error", expansion)
-    return Resummed(remainder)
-
-
-def _simulated(
-    problem: Problem, seed: int, budget: float, refusal: OutOfRange | None
-) -> "SimulatedPosterior":
-    from widthwise import simulate  # slow to import, and theory usually answers
-
-    data = problem.net, problem.x, problem.y
-    for draws in _DRAWS:
-        if (work := simulate.posterior_work(*data, noise=problem.noise, draws=draws)) <= budget:
-            fit = simulate.posterior(
-                *data, noise=problem.noise, draws=draws, seed=seed, budget=budget
+        return alone(LargeDepth(problem))
+    if net.is_infinite:
+        if method not in ("auto", "infinite", "first-order") and not net.is_finite:
+            raise InvalidInput(
+                f'Method "{method}" is for finite networks: give this one a width, or use '
+                'method="infinite".'
             )
-            if isinstance(refusal, TooNarrow):
-                fit.expansion_parameter = refusal.expansion_parameter
-            return fit
-    raise OutOfRange(
-        f"Real networks need about {work:,.0f} core-seconds, and the budget is {budget:,.0f}."
-    )
-
-
-def _widening(expansion: PosteriorExpansion) -> float:
-    return max(expansion.size() / (0.75 * THRESHOLD), expansion.widening())
-
-
-def _sufficient_width(problem: Problem, seed: int, factor: float) -> int | None:
-    """A power of two at which a first sample shows a safely small, resolvable correction.
-
-    It falls as 1 / width only once the data no longer move the scale, so each guess is tried.
-    """
-    width = min(problem.mlp.widths or (1,))
-    for _ in range(6):
-        if not (guess := width * max(factor, 2)) < _WIDEST:
-            break
-        width = 2 ** math.ceil(math.log2(guess))
-        wider = dataclasses.replace(problem, net=problem.mlp.replace(width=width))
-        if (factor := _widening(Remainder(wider, seed).expansion)) <= 1:
-            return width
-    return None
+        return alone(exact(InfiniteWidth(problem)))
+    if method == "infinite":
+        return alone(InfiniteWidth(problem))
+    require_one_regime(net)
+    if method == "first-order":
+        return alone(FirstOrder(problem, seed, demand))
+    if problem.has_theory and has_closed_form(problem.mlp.phi):
+        kernel_diagonals(problem.net, problem.x)  # a row that blows up does so in real networks too
+    routes = [
+        ResummedRoute(problem, demand, seed, named=method != "auto"),
+        SimulatedRoute(problem, demand, seed, executor),
+    ]
+    return answer(method, routes, demand)

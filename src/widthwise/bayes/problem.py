@@ -1,4 +1,4 @@
-"""The checked question that every method starts from, and the base of every answer."""
+"""The checked question that every method starts from, and the base of theory's answers."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_number, as_rows, as_targets
 from widthwise.core.errors import InvalidInput
 from widthwise.core.repeats import merge_repeats
-from widthwise.core.results import Fit
+from widthwise.core.results import Posterior
 from widthwise.networks.activations import LINEAR
 from widthwise.networks.mlp import MLP, mlp_of
 from widthwise.networks.network import Network, as_network, require_outputs
@@ -71,16 +71,8 @@ def require_one_regime(net: Network) -> None:
         )
 
 
-class Posterior(Fit):
-    """A network's Bayesian posterior, by theory.
-
-    Attributes:
-        log_evidence: The log density of the targets under the prior, with every constant.
-        log_evidence_se: Its standard error; zero where nothing was sampled.
-    """
-
-    log_evidence: float
-    log_evidence_se: float = 0.0
+class TheoryPosterior(Posterior):
+    """A posterior from formulas, whose evidence comes with it."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem.x, problem.y)

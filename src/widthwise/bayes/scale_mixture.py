@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widthwise.bayes.problem import Posterior, Problem
+from widthwise.bayes.problem import Problem, TheoryPosterior
 from widthwise.bayes.scale import ScalePosterior, scale_posterior
 from widthwise.core.arrays import Floats, blocks
 from widthwise.core.limits import require_host_memory
@@ -85,7 +85,7 @@ def modes_of(problem: Problem) -> Modes:
     return as_modes(gain * (lengths / (lengths[0] or 1.0)) ** 2, vectors, problem.targets)
 
 
-class ScaleMixture(Posterior):
+class ScaleMixture(TheoryPosterior):
     """The average, over the posterior of s, of the Gaussian process with kernel s K.
 
     With k a test row's kernel in the eigenbasis, that process has the mean k.(s y / v) and the

@@ -203,4 +203,17 @@ class Fit(ABC):
         return f"{type(self).__name__}({figures})"
 
 
+class Posterior(Fit):
+    """A network's Bayesian posterior, whichever method made it.
+
+    Attributes:
+        log_evidence: The log density of the targets under the prior, with every constant. Real
+            networks measure it on first use, which takes a while.
+        log_evidence_se: Its standard error; zero where nothing was sampled.
+    """
+
+    log_evidence: float
+    log_evidence_se: float = 0.0
+
+
 _PER_ROW = ("mean", "variance", "mean_se", "variance_se")

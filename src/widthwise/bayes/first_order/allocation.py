@@ -1,6 +1,5 @@
-"""How many chunks of neurons each layer gets. Work is counted in floating-point operations."""
+"""How many chunks of neurons each layer gets."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,8 +7,6 @@ import numpy as np
 
 from widthwise.core.arrays import Floats
 
-_AIMED_ERRORS = (1e-3, 4e-3)  # less is of no use, and more would spoil a large correction
-_FEWEST_CHUNKS, _AMPLE_CHUNKS = 3, 8
 _MARGIN = 0.9  # test rows are noisier than the leave-one-out rows that stand in for them
 
 
@@ -31,67 +28,42 @@ def combined(exact: Any, layers: Sequence[Floats]) -> Estimate:
     return Estimate(exact + sum(chunks.mean(axis=0) for chunks in layers), np.sqrt(squared_error))
 
 
-class Budget(NamedTuple):
-    """The error aims for a tenth of the correction, with at most the `usual` work. More, up to
-    `most`, is spent only to get it under a third of the correction or under `tolerable`."""
-
-    usual: float
-    most: float
-    tolerable: float
-
-    def first_count(self, costs: Floats) -> int:
-        """Chunks a layer, so that their spread says how many more are needed."""
-        return int(np.clip(self.usual / 4 // costs.sum(), _FEWEST_CHUNKS, _AMPLE_CHUNKS))
-
-
 class Allocation:
     """The sample of one quantity.
 
-    `chunks(layer, count)` gives at least that layer's first `count` chunks. A layer's best share is
-    its spread over the root of its cost, and the error is then `difficulty` / sqrt(work).
+    `chunks(layer, count)` gives at least that layer's first `count` chunks, which cost so much work
+    each. A layer's best share is its spread over the root of its cost.
+
+    Attributes:
+        correction: The size of the quantity.
     """
 
     def __init__(
-        self, chunks: Callable[[int, int], Floats], exact: Any, costs: Floats, budget: Budget
+        self, chunks: Callable[[int, int], Floats], exact: Any, costs: Floats, count: int
     ) -> None:
-        self._chunks, self._exact, self._costs, self._budget = chunks, exact, costs, budget
-        self._sample(np.full(len(costs), budget.first_count(costs)))
+        self._chunks, self._exact, self._costs = chunks, exact, costs
+        self._sample(np.full(len(costs), count))
+
+    def noise_after(self, work: float) -> float:
+        """The standard error once this much work is well shared out."""
+        return float(self._spreads @ np.sqrt(self._costs / work)) / _MARGIN
+
+    @property
+    def work(self) -> float:
+        return float(self._counts @ self._costs)
+
+    def grow(self, work: float) -> bool:
+        """Sample towards so much work in all, and say whether that added anything."""
+        if not (unit := _MARGIN * self.noise_after(1.0)) > 0:
+            return False
+        # The spreads are rough at first, so they are estimated again before going far.
+        shares = self._spreads / np.sqrt(self._costs) / unit
+        wanted = np.maximum(np.ceil(min(work, 3 * self.work) * shares).astype(int), self._counts)
+        if grows := wanted @ self._costs > 1.05 * self.work:
+            self._sample(wanted)
+        return grows
 
     def _sample(self, counts: np.ndarray) -> None:
         layers = [self._chunks(layer, count) for layer, count in enumerate(counts)]
-        self._counts, self._correction = counts, combined(self._exact, layers).size
+        self._counts, self.correction = counts, combined(self._exact, layers).size
         self._spreads = np.sqrt([values.var(axis=0, ddof=1).mean() for values in layers])
-        self._difficulty = self._spreads @ np.sqrt(self._costs)
-
-    def _work_for(self, error: float) -> float:
-        return (self._difficulty / _MARGIN / error) ** 2
-
-    def refine(self, effort: float, hopeless: Callable[[], bool]) -> bool:
-        """Sample until the budget's rule is met, and say whether it could be."""
-        budget, costs = self._budget, self._costs
-        while self._difficulty != 0:
-            done = self._counts @ costs
-            aimed = (self._difficulty / np.clip(self._correction / 10, *_AIMED_ERRORS)) ** 2
-            needed = self._work_for(max(self._correction / 3, budget.tolerable))
-            # A correction that is lost in the error so far may yet stand out of it.
-            hoped = needed if done > budget.most / 10 else needed / 10
-            if not hoped <= budget.most * effort or hopeless():
-                return False
-            work = min(max(min(aimed, budget.usual) * effort, needed), 3 * done)
-            wanted = np.ceil(work / self._difficulty * self._spreads / np.sqrt(costs)).astype(int)
-            if np.maximum(wanted - self._counts, 0) @ costs <= 0.05 * done:
-                break
-            self._sample(np.maximum(self._counts, wanted))
-        return True
-
-    def widening(self) -> float:
-        """The factor on the width at which the rule should be met with half the budget.
-
-        Error and correction both fall as 1 / width, so only the `tolerable` error comes closer.
-        """
-        if (
-            self._work_for(max(self._correction / 3, self._budget.tolerable))
-            <= self._budget.most / 4
-        ):
-            return 1.0
-        return math.sqrt(self._work_for(self._budget.tolerable) / (self._budget.most / 2))

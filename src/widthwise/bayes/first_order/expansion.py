@@ -12,23 +12,31 @@ from typing import Any
 import numpy as np
 
 from widthwise.bayes.first_order import exact_terms
-from widthwise.bayes.first_order.allocation import Allocation, Budget, Estimate, combined
+from widthwise.bayes.first_order.allocation import Allocation, Estimate, combined
 from widthwise.bayes.first_order.contractions import leave_one_out_units
 from widthwise.bayes.first_order.exact_terms import Process
 from widthwise.bayes.first_order.inner_layer import InnerSampler
 from widthwise.bayes.first_order.last_layer import LastSampler
 from widthwise.bayes.first_order.sampler import TILE, LayerSampler, Rows, Setting
 from widthwise.bayes.problem import Problem
-from widthwise.core.arrays import Floats, bucket, pad_to
+from widthwise.core.accuracy import Error
+from widthwise.core.arrays import Floats, bucket, pad_to, root_mean_square
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.core.linalg import KernelSolver
 from widthwise.networks.activations import Activation
 from widthwise.networks.mlp import MLP
 from widthwise.prior.response import Response, diagonal_response, response
+from widthwise.routes.route import Demand
+from widthwise.routes.sampling import wanted_work
+from widthwise.simulate.work import nominal_seconds
 
-_MEAN_BUDGET = Budget(usual=2.5e10, most=3e12, tolerable=0.01)
-_VARIANCE_BUDGET = Budget(usual=4e9, most=1e12, tolerable=0.02)
+# Against real networks, nine errors in ten are under this share of the expansion parameter.
+_TRUNCATION = 0.3
+_FIRST_WORK, _FIRST_CHUNKS = 0.1, (3, 8)  # enough for their spread to say how many more are needed
+# So little noise spoils no correction, however large, and so little work is always spared for it.
+_UNSPOILT, _SPARE_WORK = 4e-3, 0.45
+_VARIANCE_WEIGHT = 6  # on the work of its chunks, which every tile of test rows does again
 _SMOOTH_CHUNKS, _SMOOTH_LAST_CHUNKS = 3, 24  # the last layer is the cheapest and the noisiest
 _BLOCK_FLOATS = 1.6e7
 _FLOAT32_CONDITION, _FLOAT32_RANGE = 1e6, 1e8
@@ -38,6 +46,16 @@ def require_room(net: MLP, rows: int) -> None:
     """Refuse, before any work, a correction that cannot fit in memory."""
     job = 'The 1/width correction, unlike the far smaller method="infinite",'
     require_memory(job, rows, lambda rows: 12 * (net.depth + 1) * rows**2)
+
+
+def pilot_work(net: MLP, rows: int) -> float:
+    """That of the kernels, their roots and the first chunks."""
+    return net.depth * nominal_seconds(20 * rows**3 + 25_000 * rows**2, 300 * rows**2, 1000)
+
+
+def truncation(expansion_parameter: float) -> Error:
+    """What first order leaves out."""
+    return Error(_TRUNCATION, _TRUNCATION).times(expansion_parameter)
 
 
 class PosteriorExpansion:
@@ -66,11 +84,20 @@ class PosteriorExpansion:
         if scale_variance:
             self._terms.append(exact_terms.without_scale(process, scale_variance))
         self._prepare_leave_one_out()
-        self._mean_costs = np.array([layer.mean_cost for layer in self._layers])
-        self._variance_costs = np.array([layer.variance_cost for layer in self._layers])
-        count = _SMOOTH_CHUNKS if smooth else _VARIANCE_BUDGET.first_count(self._variance_costs)
-        for layer in range(net.depth):
-            self._variance_chunks(layer, count)
+        mean_costs = np.array([layer.mean_cost for layer in self._layers])
+        variance_costs = _VARIANCE_WEIGHT * np.array([each.variance_cost for each in self._layers])
+
+        def allocation(chunks: Any, exact: list[Floats], costs: Floats) -> Allocation:
+            count = (
+                _SMOOTH_CHUNKS if smooth else np.clip(_FIRST_WORK // costs.sum(), *_FIRST_CHUNKS)
+            )
+            # Noise is judged against the whole correction, so the scale's part stays in.
+            return Allocation(chunks, sum(exact[:2]), costs, int(count))
+
+        self._allocations = (
+            allocation(self._mean_chunks, self._exact_means, mean_costs),
+            allocation(self._variance_chunks, self._exact_variances, variance_costs),
+        )
         if smooth:
             self._layers[-1].extend(_SMOOTH_LAST_CHUNKS)
 
@@ -98,27 +125,25 @@ class PosteriorExpansion:
             variances += sampler.variances_at(Rows(self._probed_r), range(len(variances), count))
         return np.array(variances)
 
-    def _allocations(self) -> Iterator[Allocation]:
-        # Errors are judged against the whole correction, so the scale's part stays in.
-        mean, variance = sum(self._exact_means[:2]), sum(self._exact_variances[:2])
-        yield Allocation(self._mean_chunks, mean, self._mean_costs, _MEAN_BUDGET)
-        yield Allocation(self._variance_chunks, variance, self._variance_costs, _VARIANCE_BUDGET)
+    def refine(self, demand: Demand, limit: float = math.inf) -> None:
+        """Sample as much as is wanted, but stop once `size` is clearly above `limit`."""
+        while (size := self.size()) <= limit + min(limit, math.hypot(*self.noise())):
+            noises, grown = self.noise_after(1.0), False
+            correction = Error(*(each.correction for each in self._allocations))
+            for alone, each in zip(np.diag(noises), self._allocations, strict=True):
+                wanted = wanted_work(Error(*alone), correction, truncation(size), 1.0, demand)
+                spare = min((alone.max() / _UNSPOILT) ** 2, _SPARE_WORK) * demand.effort
+                grown |= each.grow(max(wanted, spare))
+            if not grown:
+                return
 
-    def refine(self, effort: float, limit: float = math.inf) -> bool:
-        """Sample more, and say whether the errors are small enough to accept.
+    def noise(self) -> Error:
+        """The standard errors at the leave-one-out rows."""
+        return Error(*(float(root_mean_square(each.error)) for each in self._leave_one_out()))
 
-        Sampling stops as soon as `size` is clearly above `limit`.
-        """
-
-        def hopeless() -> bool:
-            error = math.hypot(*(np.sqrt(np.mean(c.error**2)) for c in self._leave_one_out()))
-            return not self.size() <= limit + min(limit, error)
-
-        return all(allocation.refine(effort, hopeless) for allocation in self._allocations())
-
-    def widening(self) -> float:
-        """The factor on the width at which `refine` should succeed; at most 1 if it should now."""
-        return max(allocation.widening() for allocation in self._allocations())
+    def noise_after(self, work: float) -> Error:
+        """What `noise` would be if the mean and the variance each got this much work."""
+        return Error(*(each.noise_after(work) for each in self._allocations))
 
     def _leave_one_out(self) -> tuple[Estimate, Estimate]:
         layers = range(len(self._layers))

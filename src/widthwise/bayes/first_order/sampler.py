@@ -17,6 +17,7 @@ from widthwise.core.arrays import Floats, pad_to
 from widthwise.core.roots import fresh_root
 from widthwise.networks.activations import Activation
 from widthwise.prior.response import LayerResponse
+from widthwise.simulate.work import nominal_seconds
 
 TILE = 128
 _PILOTS = 2
@@ -210,9 +211,10 @@ class LayerSampler(ABC):
         ]
 
     def _cost(self, count: int, square: float, linear: float) -> float:
-        """Of `count` neurons that take `square` rows^2 + `linear` rows multiplications each."""
+        """The work of `count` neurons of `square` rows^2 + `linear` rows multiplications each."""
         size, precision = self._setting.size, self._setting.probe_root.itemsize / 4
-        return 2 * precision * count * size * (square * size + linear) + _CALL_COST
+        flops = 2 * precision * count * size * (square * size + linear) + _CALL_COST
+        return nominal_seconds(flops, 0, 0) / 2
 
     def _adapt(self, pilot: Chunk, learned: Learned) -> None:
         self._stretch = neurons.better_stretch(pilot.draw, np.asarray(learned.influence, float))

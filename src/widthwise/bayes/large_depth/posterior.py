@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from widthwise.bayes.first_order.contractions import leave_one_out_units
+from widthwise.bayes.first_order.expansion import truncation
 from widthwise.bayes.large_depth.evidence import FeatureProcess, evidence_terms
 from widthwise.bayes.large_depth.wick import Contractions
-from widthwise.bayes.problem import Posterior, Problem
+from widthwise.bayes.problem import Problem, TheoryPosterior
 from widthwise.core.arrays import Floats, blocks
 from widthwise.core.checks import as_inputs
 from widthwise.core.errors import OutOfRange
@@ -27,7 +28,7 @@ class HigherCumulants(NamedTuple):
     fourth: Floats
 
 
-class LargeDepth(Posterior):
+class LargeDepth(TheoryPosterior):
     """Propositions 5.1 and 5.2 of Hanin and Zlokapa: O(rows^3) to fit, O(rows^2) a test row.
 
     Attributes:
@@ -49,6 +50,7 @@ class LargeDepth(Posterior):
         self.log_evidence = self._process.log_evidence + sum(self.evidence_terms)
         self._contractions = Contractions(self._process, lam)
         self.expansion_parameter = self._leave_one_out_change()
+        self.error = truncation(self.expansion_parameter)
         if not math.isfinite(self.log_evidence + self.expansion_parameter):
             raise OutOfRange("The large-depth evidence overflows: rescale the inputs or targets.")
 

@@ -2,31 +2,30 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from widthwise.core.accuracy import probe_rows, relative_error
 from widthwise.core.arrays import Floats, blocks
 from widthwise.core.checks import as_count, as_number, as_rows, as_targets
 from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import as_executor, if_open, run_tasks
-from widthwise.core.linalg import with_variances
 from widthwise.core.progress import progress
-from widthwise.core.results import Moments
 from widthwise.networks.activations import has_corner
 from widthwise.networks.network import Network, as_network
-from widthwise.simulate.fit import SimulatedFit
+from widthwise.simulate.sampling.averages import Averages
 from widthwise.simulate.sampling.chains import WARM_UP, Sampler, StoredDraws
-from widthwise.simulate.sampling.diagnostics import BATCHES, mixing, standard_error
+from widthwise.simulate.sampling.diagnostics import BATCHES, mixing, series_error
+from widthwise.simulate.sampling.drawn import KEPT_BYTES, DrawnPosterior
 from widthwise.simulate.sampling.evidence import log_evidence
 from widthwise.simulate.sampling.hamiltonian import MOST_STEPS, Chain, from_prior
+from widthwise.simulate.sampling.marginal import Position
 from widthwise.simulate.sampling.target import Target
-from widthwise.simulate.tiles import CELLS_A_PASS
 from widthwise.simulate.work import require_budget
 
-_KEPT_BYTES = 280e6
 _CHECKED_DRAWS = 256
 _ROUNDS = 8
 _EVIDENCE_BUDGETS = 2
@@ -89,14 +88,13 @@ def posterior_work(
     return target.work(moves, moves * min(kicks, MOST_STEPS))
 
 
-class SimulatedPosterior(SimulatedFit):
+class SimulatedPosterior(DrawnPosterior):
     """Draws of a real network from its posterior.
 
     At most 280 MB of draws are kept. Any others are made by each `predict`, so memory stays
     bounded; ask for all test rows in one call.
 
     Attributes:
-        draws: How many are averaged over.
         rhat, effective_draws: The largest split R-hat and the least effective sample size of the
             likelihood, and of the prediction at points between training rows.
     """
@@ -112,13 +110,10 @@ class SimulatedPosterior(SimulatedFit):
         executor: Executor | None,
         budget: float,
     ) -> None:
-        super().__init__(x, y)
-        self.draws, self._each, self._seed, self._executor = chains * each, each, seed, executor
-        self._block_rows = max(CELLS_A_PASS // self._outputs, 1)
-        self._budget = budget
+        super().__init__(target, x, y, (chains, each), executor)
+        self._seed, self._budget = seed, budget
         target.calibrate()
-        rng = np.random.default_rng(0)
-        probes = x[rng.integers(len(x), size=(2, _PROBES))].mean(axis=0)
+        probes = probe_rows(x, _PROBES)
         states = [from_prior(target, (seed, 0, chain)) for chain in range(chains)]
         self.rhat, self.effective_draws = 1.0, 0.0
         for thinning, tolerable in _ATTEMPTS:
@@ -134,24 +129,14 @@ class SimulatedPosterior(SimulatedFit):
             f"effective draws): ask for more draws, {_REMEDY}"
         )
 
-    @property
-    def log_evidence(self) -> float:
-        """The log density of the targets. The first use anneals for it, which takes a while."""
-        return self._evidence[0]
-
-    @property
-    def log_evidence_se(self) -> float:
-        return self._evidence[1]
-
-    @functools.cached_property
-    def _evidence(self) -> tuple[float, float]:
-        target, budget = self._sampler.target, _EVIDENCE_BUDGETS * self._budget
+    def _measure_evidence(self) -> tuple[float, float]:
+        target, budget = self._target, _EVIDENCE_BUDGETS * self._budget
         return log_evidence(target, self.draws, self._seed, if_open(self._executor), budget)
 
     def _sample(self, states: list[Chain]) -> list[Chain]:
         """Warm up, then draw all that can be kept, and at least enough to judge the mixing."""
-        sampler, target = self._sampler, self._sampler.target
-        room = int(_KEPT_BYTES / (2 * target.size + 1000) / len(states))
+        sampler, target = self._sampler, self._target
+        room = int(KEPT_BYTES / (2 * target.size + 1000) / len(states))
         checked = min(self._each, max(room // BATCHES * BATCHES, _CHECKED_DRAWS))
         series = []
         with progress("Sampling networks", WARM_UP + checked * sampler.thinning) as advance:
@@ -172,19 +157,22 @@ class SimulatedPosterior(SimulatedFit):
                         for old, (_, new, _) in zip(self._records, results, strict=True)
                     ]
                 advance(draws * sampler.thinning)
-        self.rhat, self.effective_draws = mixing(np.concatenate(series, axis=1))
+        self._judge(np.concatenate(series, axis=1))
         return states
+
+    def _judge(self, series: Floats) -> None:
+        """From each draw's likelihood, and its means and variances at the probes."""
+        self.rhat, self.effective_draws = mixing(series)
+        means, variances = np.split(series[..., 1:], 2, axis=-1)
+        spreads = variances + (means - means.mean(axis=(0, 1))) ** 2
+        error = relative_error(series_error(means), series_error(spreads), spreads.mean((0, 1)))
+        self.error = error.times(math.sqrt(series.shape[1] / self._each))
 
     def _each_chain(self, function: Callable, arguments: list, states: list[Chain]) -> list:
         task = functools.partial(function, *arguments)
         return list(
-            run_tasks(
-                task, states, self._executor, "Sampling networks", self._sampler.target.floats
-            )
+            run_tasks(task, states, self._executor, "Sampling networks", self._target.floats)
         )
-
-    def _covariance_floats(self, rows: int) -> float:
-        return (12 + len(self._records)) * (rows * self._outputs) ** 2 + 32 * rows**2
 
     def _require_hope(self, before: list[Chain], after: list[Chain], warming: int) -> None:
         """Stop during the warm-up if the draws cannot mix, or cannot be afforded."""
@@ -198,30 +186,20 @@ class SimulatedPosterior(SimulatedFit):
         )
         ahead = warming * len(after) + self.draws * self._sampler.thinning
         kicks += ahead * (kicks - kicks_before) / (moves - moves_before)
-        work = self._sampler.target.work(moves + ahead, kicks)
+        work = self._target.work(moves + ahead, kicks)
         require_budget("Sampling real networks", work, self._budget)
 
-    def _simulate(self, x_test: Floats, covariance: bool) -> Moments:
-        all_kept = len(self._records[0].kept) * self._sampler.target.block == self._each
+    def _averages(self, x_test: Floats, covariance: bool) -> Iterable[Averages]:
+        all_kept = len(self._records[0].kept) * self._target.block == self._each
         average = functools.partial(self._sampler.average, x_test, covariance, self._each)
         executor = None if all_kept else if_open(self._executor)
-        *parts, joints = zip(
-            *run_tasks(average, self._records, executor, "Predicting", self._sampler.target.floats),
-            strict=True,
-        )
-        means, scatters, variances = map(np.array, parts)
-        mean = means.mean(axis=(0, 1))
-        spreads = variances + scatters + (means - mean) ** 2
-        variance, joint = spreads.mean(axis=(0, 1)), None
-        if covariance:
-            within, centres = zip(*joints, strict=True)
-            between = np.cov(np.transpose(centres), ddof=0)
-            joint = with_variances(sum(within) / len(within) + between, variance)
-        return Moments(mean, variance, joint, standard_error(means), standard_error(spreads))
+        return run_tasks(average, self._records, executor, "Predicting", self._target.floats)
+
+    def _kept_blocks(self) -> list[Position]:
+        return [block for record in self._records for block in record.kept]
 
     def _summary(self) -> dict[str, str]:
         return super()._summary() | {
-            "draws": str(self.draws),
             "effective_draws": f"{self.effective_draws:.0f}",
             "rhat": f"{self.rhat:.3f}",
         }

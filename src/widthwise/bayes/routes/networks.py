@@ -1,0 +1,58 @@
+"""Real networks as routes."""
+
+import math
+from concurrent.futures import Executor
+
+from widthwise.bayes.problem import Problem
+from widthwise.core.accuracy import Error
+from widthwise.core.quotes import Quote
+from widthwise.core.results import Posterior
+from widthwise.routes.route import Demand, Route
+from widthwise.simulate.sampling import sampled
+from widthwise.simulate.work import require_budget
+
+_USUAL_DRAWS, _FEWEST_DRAWS = 1000, 400
+_ERROR_OF_A_DRAW = 1.5  # with the autocorrelation that is usual for exact chains
+
+
+class SimulatedRoute(Route[Posterior]):
+    """Exact chains, quoted from sizes."""
+
+    method = "simulated"
+    kind = "networks"
+
+    def __init__(
+        self, problem: Problem, demand: Demand, seed: int, executor: Executor | None
+    ) -> None:
+        self._problem, self._demand, self._seed, self._executor = problem, demand, seed, executor
+        self._draws = max(math.ceil((_ERROR_OF_A_DRAW / demand.tolerance) ** 2), _FEWEST_DRAWS)
+
+    def quote(self) -> Quote:
+        if (work := self._work(self._draws)) > self._demand.budget:
+            note = f"Exact chains need about {work:,.0f} core-seconds."
+            return Quote(self.method, needed=2 * work, note=note)
+        error = _ERROR_OF_A_DRAW / math.sqrt(self._draws)
+        return Quote(self.method, work, Error(error, error), 2 * work, "From sizes alone.")
+
+    def fit(self) -> Posterior:
+        problem, budget, draws = self._problem, self._demand.budget, self._draws
+        if self._work(_USUAL_DRAWS) <= budget:
+            draws = max(draws, _USUAL_DRAWS)
+        self.spent = self._work(draws)
+        require_budget("Sampling real networks", self.spent, budget)
+        return sampled.posterior(
+            problem.net,
+            problem.x,
+            problem.y,
+            noise=problem.noise,
+            draws=draws,
+            seed=self._seed,
+            executor=self._executor,
+            budget=budget,
+        )
+
+    def _work(self, draws: int) -> float:
+        problem = self._problem
+        return sampled.posterior_work(
+            problem.net, problem.x, problem.y, noise=problem.noise, draws=draws
+        )
