@@ -87,8 +87,9 @@ def fill(
         ):
             store(task, found)
     for block in rows if symmetric else ():
-        square = out[:, block.rows, block.rows]
-        square[...] = np.maximum(square, square.swapaxes(1, 2))  # they differ in rounding
+        for square in out[:, block.rows, block.rows]:
+            close = square.copy()  # transposes quickly
+            np.maximum(close, close.T, out=square)  # they differ in rounding
 
 
 def _tasks(job: Job, rows: list[Block], columns: list[Block]) -> Iterator[list[_Piece]]:
