@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import widthwise as ww
@@ -46,3 +47,21 @@ def network_of(case):
         weight_variance=case.get("weight_variance", 1.0),
         bias_variance=case.get("bias_variance", 0.0),
     )
+
+
+def true_error(prediction, real, infinite_variance=None, networks=np.inf):
+    """The errors of the mean and of the variance against `real` moments, less their own noise.
+
+    Under 200 networks a row's own variance is too noisy to divide by.
+    """
+    real = {name: np.asarray(values) for name, values in real.items()}
+    unit = real["variance"]
+    if networks < 200:
+        unit = infinite_variance * np.mean(unit / infinite_variance)
+    squares = (
+        np.mean(
+            ((getattr(prediction, name) - real[name]) ** 2 - real[f"{name}_se"] ** 2) / unit**power
+        )
+        for name, power in (("mean", 1), ("variance", 2))
+    )
+    return [float(np.sqrt(max(square, 0))) for square in squares]

@@ -1,182 +1,70 @@
-"""Gradient flow at first order against real networks, early and late, on fresh random problems."""
+"""The default of `ww.trained` against plain descent: is its error what it says?
+
+`python -m validation.training 3 17` runs those cases alone.
+"""
 
 import sys
-from typing import NamedTuple
+import time
 
 import numpy as np
-from sklearn import datasets
 
 import widthwise as ww
 from benchmarks.measure import print_table
-from validation.cache import cached
-from widthwise.training.trust import TRUSTED
+from tests.cases import load, network_of, true_error
+from validation.training_cases import CASES, draw_case, truth
 
-# Network, rows and outputs. Few shapes, since the simulator compiles for each.
-SMALL = [
-    ({"depth": 2, "width": 48, "activation": "erf"}, 12, 1),
-    ({"depth": 1, "width": 48, "activation": "tanh"}, 30, 1),
-    ({"depth": 2, "width": (96, 48), "activation": "gelu"}, 8, 1),
-    ({"depth": 3, "width": 48, "activation": "tanh"}, 8, 2),
-    ({"depth": 1, "width": 96, "activation": "swish"}, 12, 2),
-    ({"depth": 2, "width": (48, 80), "activation": "sin"}, 30, 1),
-]
-LARGE = [
-    ({"depth": 2, "width": 64, "activation": "erf"}, 100, 1),
-    ({"depth": 2, "width": 64, "activation": "erf"}, 200, 1),
-]
-CASES = 5 * SMALL + 2 * LARGE
-# Width and time on a smooth target with few features and no noise, where slow modes speed up.
-SMOOTH = [(256, 1.0), (256, 3.0), (256, 6.0), (256, 12.0), (512, 5.0)]
-DATA = ("diabetes", "wine", "breast_cancer", "digits")
-TEST_ROWS = 24
+LEAST_SHARE = 0.95
+PAIRED_LIMITS, ON_A_LINE = (0.1, 0.15), (0.1, 0.25)
 
 
-class Case(NamedTuple):
-    net: ww.MLP
-    x: np.ndarray
-    y: np.ndarray
-    algorithm: ww.GradientFlow
-    x_test: np.ndarray
-    data: str
-    span: float
-
-
-def draw_case(index):
-    """No result of theory selects a case. Its time is `span` over the largest eigenvalue."""
-    random = np.random.default_rng([2, index])
-    if index >= len(CASES):
-        (width, time), x = SMOOTH[index - len(CASES)], random.normal(size=(100 + TEST_ROWS, 4))
-        net, x, x_test = ww.MLP(2, width, bias_variance=0.1), x[:100], x[100:]
-        span = round(time * np.linalg.eigvalsh(ww.kernels(net, x).ntk)[-1])
-        return Case(net, x, np.sin(2 * x[:, :1]), ww.GradientFlow(time), x_test, "sine", span)
-    shape, rows, outputs = CASES[index]
-    name = str(random.choice(DATA if rows < 100 else ["diabetes", "breast_cancer"]))
-    x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
-    x = x[:, x.std(axis=0) > 0]
-    table = np.column_stack([x, y])[random.permutation(len(x))]
-    table = np.clip((table - table.mean(axis=0)) / table.std(axis=0), -4, 4)
-    # The same number of features everywhere, so that compiled code is shared.
-    x = table[:, :-1][:, np.argsort(-table[:, :-1].std(axis=0))[:10]]
-    y = np.column_stack([table[:, -1], x[:, 0] * x[:, 1]])[:rows, :outputs]
-    net = ww.MLP(
-        **shape,
-        weight_variance=random.uniform(1, 2),
-        bias_variance=random.choice([0.05, 0.3]),
-        output_scale=random.choice([0.7, 1, 2]),
-    )
-    spans = (2, 10, 50, 300, np.inf) if rows < 100 else (10, 100)
-    span = spans[index // len(SMALL) if rows < 100 else index % 4 // 2]
-    time = span / np.linalg.eigvalsh(ww.kernels(net, x[:rows]).ntk)[-1]
-    return Case(net, x[:rows], y, ww.GradientFlow(time), x[-TEST_ROWS:], name, span)
-
-
-def moments(found):
-    """Mean and variance, each beside its standard error."""
-    return {
-        "mean": np.array([found.mean, found.mean_se]),
-        "variance": np.array([found.variance, found.variance_se]),
-    }
-
-
-def real_moments(case, control):
-    net, x, y, algorithm, *_ = case
-    each = ww.simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000) / 1000
-    networks = int(min((20 if len(x) >= 100 and case.data != "sine" else 6) / each, 4000))
-    return moments(simulated(case, networks, control(case.x_test), control)), networks
-
-
-@cached(ignore=["control"])
-def simulated(case, networks, control_on_test_rows, control):
-    """The control is theory, which the cache does not follow, so its values are in the key."""
-    net, x, y, algorithm, x_test, *_ = case
-    fit = ww.simulate.trained(net, x, y, algorithm=algorithm, networks=networks, control=control)
-    return fit.predict(x_test)
-
-
-def share_left(theory, infinite, real):
-    """The error of theory over that of infinite width, with the simulator's noise taken out.
-
-    None where that noise is more than half of the infinite-width error, so that nothing shows.
-    """
-    noise = np.mean(real[1] ** 2)
-    left, before = (np.mean((each[0] - real[0]) ** 2) - noise for each in (theory, infinite))
-    return float(np.sqrt(max(left, 0) / before)) if before > 4 * noise else None
-
-
-def measure(index):
-    case = draw_case(index)
-    net, x, y, algorithm, *_ = case
-    fit, frozen = (
-        ww.trained(net, x, y, algorithm=algorithm, method=method, samples=4000 * (net.depth + 2))
-        for method in ("first-order", "infinite")
-    )
-    described = [case.data, net.activation, net.depth, net.width, *y.shape, f"{case.span:g}"]
+def judged(name, net, x, y, x_test, options, real, networks):
+    """A row of the table: the method, then its true and stated errors, and infinite width's."""
+    infinite = ww.trained(net, x, y, method="infinite", **options).predict(x_test)
+    limit = true_error(infinite, real, infinite.variance, networks)
+    start = time.process_time()
     try:
-        real, networks = real_moments(case, frozen.weights)
-        theory, infinite = (moments(each.predict(case.x_test)) for each in (fit, frozen))
-    except ww.OutOfRange:  # real networks that do not converge, or a negative variance
-        return [*described, 0, fit.expansion_parameter, None, None]
-    shares = [share_left(theory[name], infinite[name], real[name]) for name in theory]
-    return [*described, networks, fit.expansion_parameter, *shares]
+        fit = ww.trained(net, x, y, **options)
+    except ww.OutOfRange:
+        figures = ["refused", *[np.nan] * 4]
+    else:
+        found = true_error(fit.predict(x_test), real, infinite.variance, networks)
+        figures = [fit.method, *found, *fit.error]
+    row = [name, networks, *figures, *limit, time.process_time() - start]
+    print(*(f"{cell:.3f}" if isinstance(cell, float) else cell for cell in row), file=sys.stderr)
+    return row
 
 
-def covariance_left(index=10, networks=6000):
-    """The same share for the covariance between test rows, at one finite time.
-
-    The simulator's own covariance is too noisy for this. So the frozen network's is taken from it,
-    and put back exactly: with one hidden layer, the initial output has the infinite-width kernel.
-    """
-    net, x, y, algorithm, x_test, *_ = draw_case(index)
-    assert net.depth == 1
-    fit, frozen = (
-        ww.trained(net, x, y, algorithm=algorithm, method=method, samples=40_000)
-        for method in ("first-order", "infinite")
-    )
-    real = ww.simulate.trained(net, x, y, algorithm=algorithm, networks=networks)
-    final, initial = real.outputs(np.vstack([x_test, x]))
-    linear = initial[:, :TEST_ROWS] - frozen.weights(x_test) @ initial[:, TEST_ROWS:]
-    parts = [a.reshape(20, networks // 20, -1) for a in (final[:, :TEST_ROWS], linear)]
-    changes = [np.cov(a.T, bias=True) - np.cov(b.T, bias=True) for a, b in zip(*parts, strict=True)]
-    measured = np.array([np.mean(changes, axis=0), np.std(changes, axis=0, ddof=1) / np.sqrt(20)])
-    theory = np.subtract(
-        *(each.predict(x_test, covariance=True).covariance for each in (fit, frozen))
-    )
-    theory = theory.reshape(measured.shape[1:])
-    row, output = np.divmod(np.arange(len(theory)), y.shape[1])
-    between = (row != row[:, None]) & (output == output[:, None])
-    return share_left([theory[between]], [0.0], measured[:, between])
+def is_honest(row):
+    return bool(np.all(np.less_equal(row[3:5], 2 * np.array(row[5:7]))))
 
 
-def main():
-    rows = []
-    for index in range(len(CASES) + len(SMOOTH)):
-        rows.append(measure(index))
-        print(f"Case {index + 1}: {rows[-1]}", file=sys.stderr, flush=True)
-    rows.sort(key=lambda row: row[-3])
-    print("## Gradient flow against real networks\n")
+def paired():
+    for case in load("paired"):
+        options = {"algorithm": ww.GradientFlow(case["time"])}
+        data = (np.array(case[name]) for name in ("x_train", "y_train", "x_test"))
+        yield judged(
+            case["name"], network_of(case), *data, options, case["measured"], case["networks"]
+        )
+
+
+def main(chosen):
+    header = ["case", "networks", "method", "true, mean", "variance", "stated, mean", "variance"]
+    header += ["infinite width, mean", "variance", "core-seconds"]
+    references = [] if chosen else list(paired())
+    fresh = [judged(*draw_case(index)[:-1], *truth(index)) for index in chosen or range(len(CASES))]
+    print("## Training against plain descent\n")
+    print_table(header, references + fresh)
+    answered = [row for row in fresh if row[2] != "refused"]
+    honest = sum(map(is_honest, answered))
     print(
-        "The last two columns are the share of the infinite-width error that first order leaves, "
-        "its own sampling noise included. A dash: the simulator's noise hides that error, or "
-        "there was no answer.\n"
+        f"{len(answered)} of {len(fresh)} fresh cases answered, {honest} within twice their error."
     )
-    header = ["data", "activation", "depth", "width", "rows", "outputs", "time x top eigenvalue"]
-    header += ["networks", "expansion parameter", "mean", "variance"]
-    print_table(header, [["-" if cell is None else cell for cell in row] for row in rows])
-
-    summary, passed = [], True
-    for trusted in (True, False):
-        side = [row for row in rows if (row[-3] <= TRUSTED) == trusted]
-        for column in (-2, -1):
-            if shares := [row[column] for row in side if row[column] is not None]:
-                label = f"{'up to' if trusted else 'past'} {TRUSTED}"
-                summary.append([label, header[column], len(shares), np.median(shares), max(shares)])
-                passed &= not trusted or (np.median(shares) <= 1 / 3 and max(shares) < 1)
-    print_table(["expansion parameter", "moment", "cases", "median left", "most left"], summary)
-    share = covariance_left()
-    print(f"Of the error in the covariance between test rows, first order leaves {share:.2f}.")
-    passed &= share <= 1 / 3
-    return 0 if passed else "First order leaves too much of the error where it is trusted."
+    passed = len(answered) >= LEAST_SHARE * len(fresh) and honest >= LEAST_SHARE * len(answered)
+    for row in references:
+        limits = ON_A_LINE if "line" in row[0] else PAIRED_LIMITS
+        passed &= is_honest(row) and bool(np.all(np.less_equal(row[3:5], limits)))
+    return 0 if passed else "The default refuses too much, or understates its error."
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main([int(index) for index in sys.argv[1:]]))

@@ -26,7 +26,7 @@ from .prior.kernels import Kernels as Kernels
 from .prior.kernels import kernels as kernels
 from .studies.advice.report import advise as advise
 from .studies.verification import verify as verify
-from .training.flow.curves import training_curve as training_curve
+from .training.curve import training_curve as training_curve
 from .training.loss import expected_loss as expected_loss
 from .training.projectors import projectors as projectors
 from .training.single.network import SingleNetwork as SingleNetwork

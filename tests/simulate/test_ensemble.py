@@ -1,12 +1,14 @@
 import pickle
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.flatten_util import ravel_pytree
 
 import widthwise as ww
-from tests.cases import each_case, network_of
+from tests.cases import each_case, network_of, true_error
 from tests.simulate import plain
 from widthwise import simulate
 from widthwise.simulate.trainers import ensemble
@@ -28,7 +30,7 @@ def test_reference_ensembles(case, seed):
 
 def test_standard_errors_are_the_spread_between_seeds(seed):
     runs = [
-        simulate.trained(NET, X, Y, networks=64, seed=seed + s).predict(X_TEST) for s in range(30)
+        simulate.trained(NET, X, Y, networks=64, seed=seed + s).predict(X_TEST) for s in range(60)
     ]
     for name in ("mean", "variance"):
         spread = np.var([getattr(run, name) for run in runs], axis=0, ddof=1)
@@ -103,6 +105,36 @@ def test_work_grows_with_the_job():
     small = simulate.trained_work(NET, X, Y)
     assert simulate.trained_work(NET, X, Y, networks=3000) == pytest.approx(3 * small)
     assert simulate.trained_work(NET.replace(depth=3, width=256), X, Y) > 10 * small
+
+
+def test_the_flow_with_corners_on_a_line_is_that_of_small_steps(seed):
+    """The same networks both ways. In the coarsest steps their variance is off by far more."""
+    net, x = ww.MLP(2, 24, "relu", bias_variance=0.1), np.linspace(-2, 2, 12)[:, None]
+    y, x_test = np.sin(2 * x[:, 0]), np.linspace(-2.2, 2.2, 16)[:, None]
+    flow, descent = (
+        simulate.trained(net, x, y, algorithm=algorithm, networks=32, seed=seed)
+        for algorithm in (ww.GradientFlow(10.0), ww.GradientDescent(0.005, 2000))
+    )
+    real = descent.predict(x_test)
+    exact = {"mean": real.mean, "variance": real.variance, "mean_se": 0, "variance_se": 0}
+    assert np.all(np.less(true_error(flow.predict(x_test), exact), flow.error))
+    assert flow.step_error.worst > 0 == descent.step_error.worst
+
+
+def test_a_ridge_pulls_towards_the_initial_weights():
+    real, ridge = simulate.network(NET, 10), 0.7
+    trained = real.train(X, Y, ridge=ridge)
+    with jax.enable_x64(True):
+        loss = lambda at: np.float64(0.5) * ((real.apply(at, X)[:, 0] - Y) ** 2).sum()  # noqa: E731
+        slope = ravel_pytree(jax.grad(loss)(trained.parameters))[0]
+        shift = ravel_pytree(trained.parameters)[0] - ravel_pytree(real.parameters)[0]
+        np.testing.assert_allclose(slope, -ridge * shift, atol=1e-5)
+
+
+def test_draws_are_real_networks():
+    fit = simulate.trained(NET, X, Y, networks=50)
+    draws, outputs = fit.sample(X_TEST, 7), fit.outputs(X_TEST).trained
+    assert len({tuple(each) for each in draws} & {tuple(each) for each in outputs}) == 7
 
 
 @given(st.integers(0, 99), st.integers(1, 19), st.floats(-1e6, 1e6))

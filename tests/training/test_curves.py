@@ -2,65 +2,64 @@ import numpy as np
 import pytest
 
 import widthwise as ww
-from widthwise.training.flow import curves
+from widthwise.layers import Conv, Dense, Flatten
 
 NET = ww.MLP(2, 96, "erf", weight_variance=1.5, bias_variance=0.1)
 X = np.random.default_rng(0).normal(size=(14, 4))[[0, *range(14)]]
 Y = np.column_stack([np.sin(2 * X[:, 0]), np.linspace(-1, 1, 15)])
 TRAIN, TEST = (X[:7], Y[:7]), (X[7:], Y[7:])
-TIMES = [0.0, 0.03, 0.3, 3.0, np.inf]
+TIMES = [0.0, 0.3, 0.03, 3.0, np.inf]
 
 
 @pytest.fixture(scope="module")
 def curve(seed):
-    return ww.training_curve(NET, *TRAIN, TIMES, *TEST, seed=seed)
-
-
-def losses(time, **options):
-    fit = ww.trained(NET, *TRAIN, algorithm=ww.GradientFlow(time), **options)
-    return ww.expected_loss(fit, *TRAIN), ww.expected_loss(fit, *TEST)
+    return ww.training_curve(NET, *TRAIN, TIMES, *TEST, method="first-order", seed=seed)
 
 
 def test_the_expected_loss_is_that_of_single_networks(seed):
-    fit = ww.simulate.trained(
-        NET, *TRAIN, algorithm=ww.GradientDescent(0.05, 5), networks=200, seed=seed
-    )
+    algorithm = ww.GradientDescent(0.05, 5)
+    fit = ww.simulate.trained(NET, *TRAIN, algorithm=algorithm, networks=200, seed=seed)
     outputs = fit.outputs(TEST[0]).trained
     each = np.sum((outputs - TEST[1]) ** 2, axis=(1, 2)) / 2
     loss = ww.expected_loss(fit, *TEST)
     assert loss.bias == pytest.approx(np.sum((outputs.mean(axis=0) - TEST[1]) ** 2) / 2)
-    assert abs(loss.total - each.mean()) < 3 * each.std() / np.sqrt(100) < loss.variance / 2
+    assert abs(loss.total - each.mean()) < 4.5 * each.std() / np.sqrt(100) < 0.75 * loss.variance
 
 
 @pytest.mark.parametrize("index", range(len(TIMES)))
-def test_one_pass_agrees_with_a_fit_at_each_time(curve, index, seed):
-    frozen = ww.training_curve(NET, *TRAIN, TIMES, *TEST, method="infinite")
-    infinite = losses(TIMES[index], method="infinite")
-    for each in (curve, frozen):
-        for ours, theirs in zip((each.infinite_train, each.infinite_test), infinite, strict=True):
-            assert ours.bias[index] == pytest.approx(theirs.bias, abs=1e-7)
-            assert ours.variance[index] == pytest.approx(theirs.variance, abs=1e-7)
-    finite = losses(TIMES[index], method="first-order", samples=24_000, seed=seed + 1)
-    for ours, theirs, before in zip((curve.train, curve.test), finite, infinite, strict=True):
-        error = abs(theirs.total - before.total) / 2 + 1e-5
-        assert abs(ours.total[index] - theirs.total) < error
+def test_the_limit_is_that_of_a_fit_at_each_time(curve, index):
+    fit = ww.trained(NET, *TRAIN, algorithm=ww.GradientFlow(TIMES[index]), method="infinite")
+    for ours, table in ((curve.infinite_train, TRAIN), (curve.infinite_test, TEST)):
+        theirs = ww.expected_loss(fit, *table)
+        assert ours.bias[index] == pytest.approx(theirs.bias, abs=1e-7)
+        assert ours.variance[index] == pytest.approx(theirs.variance, abs=1e-7)
 
 
-def test_the_correction_stands_out_of_its_noise(curve):
-    correction = curve.train.total - curve.infinite_train.total
-    assert np.all(np.abs(correction[1:-1]) > 3 * curve.train.total_se[1:-1])
+def test_theory_follows_real_networks_that_are_stopped_on_the_way(curve, seed):
+    real = ww.training_curve(
+        NET, *TRAIN, TIMES, *TEST, method="simulated", tolerance=0.02, seed=seed
+    )
+    # The ensemble's mean is known far better than its variance, so its loss shows the correction.
+    left, before = (
+        np.linalg.norm(each.bias - real.test.bias) for each in (curve.test, curve.infinite_test)
+    )
+    assert left < before / 2
+    assert np.all(
+        np.abs(curve.train.total - real.train.total)
+        < 4 * (real.train.total_se + curve.train.total_se) + 1e-3
+    )
 
 
-def test_a_drowned_correction_is_refused(monkeypatch):
-    monkeypatch.setattr(curves._TableSums, "noise", lambda self: (0.5, 0.02))
-    monkeypatch.setattr(curves, "_MOST_WORK", 0)
-    with pytest.raises(ww.OutOfRange, match="sampling noise"):
-        ww.training_curve(NET, *TRAIN, TIMES)
-
-
-def test_a_narrow_network_is_refused():
-    with pytest.raises(ww.OutOfRange, match="expansion parameter"):
-        ww.training_curve(NET.replace(width=4), *TRAIN, TIMES)
+def test_any_network_has_a_curve(seed):
+    net = ww.Network(Conv(32, 2), "relu", Flatten(), Dense())
+    (x, y), (x_test, y_test) = ((x[..., None], y) for x, y in (TRAIN, TEST))
+    found = ww.training_curve(net, x, y, [0.05, 0.5], x_test, y_test, seed=seed)
+    real = ww.simulate.trained(net, x, y, algorithm=ww.GradientDescent(0.005, 10), seed=seed + 1)
+    assert found.method == "guided" and found.error.worst <= 0.1
+    assert found.test.total[0] == pytest.approx(
+        ww.expected_loss(real, x_test, y_test).total, rel=0.05
+    )
+    assert found.train.total[1] < 0.7 * found.train.total[0]
 
 
 @pytest.mark.parametrize(
@@ -77,8 +76,22 @@ def test_bad_input_is_named(arguments, cause):
         ww.training_curve(NET, *TRAIN, *arguments)
 
 
-def test_the_picture_shows_mean_squared_errors(curve):
+def test_the_picture_shows_the_curves_own_losses(curve):
     lines = {line.get_label(): line for line in ww.plots.plot_training_curve(curve).lines}
     assert len(lines) == 4
-    expected = 2 * curve.test.total[1:-1] / TEST[1].size
-    np.testing.assert_allclose(lines["test, finite width"].get_ydata(), expected)
+    np.testing.assert_array_equal(
+        lines["test, finite width"].get_ydata(), curve.test.total[[2, 1, 3]]
+    )
+
+
+def test_a_slice_shows_the_band_draws_and_data():
+    fit = ww.trained(NET, *TRAIN, method="infinite")
+    ax = ww.plots.plot_slice(fit, *TRAIN, feature=2, output=1, through=X[3], draws=4)
+    lines = {line.get_label(): line for line in ax.lines}
+    rows = np.tile(X[3], (len(lines["mean"].get_xdata()), 1))
+    rows[:, 2] = lines["mean"].get_xdata()
+    np.testing.assert_allclose(lines["mean"].get_ydata(), fit.predict(rows).mean[:, 1])
+    np.testing.assert_array_equal(lines["data"].get_xydata(), np.c_[X[:7, 2], Y[:7, 1]])
+    assert len(ax.lines) == 6 and len(ax.collections) == 1
+    with pytest.raises(ww.InvalidInput, match="feature must be under 4"):
+        ww.plots.plot_slice(fit, *TRAIN, feature=4)

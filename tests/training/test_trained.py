@@ -1,61 +1,67 @@
-import jax
+import re
+
 import numpy as np
 import pytest
 
 import widthwise as ww
-from tests.cases import each_case, network_of
-from widthwise.training.flow import sample as neuron_sample
+from tests.cases import each_case, network_of, true_error
 from widthwise.training.tensors.ensemble import TensorEnsemble
-from widthwise.training.trust import TRUSTED
 
 NET = ww.MLP(2, 256, "erf", weight_variance=1.5, bias_variance=0.1)
 X = np.random.default_rng(0).normal(size=(12, 4))
 Y = np.sin(2 * X[:, 0])
 
 
-@each_case("trained_ensembles", lambda case: case["activation"] == "relu")
-def test_relu_goes_to_real_networks(case, seed):
-    fit = ww.trained(network_of(case), case["x_train"], case["y_train"], budget=10, seed=seed)
-    prediction, real = fit.predict(case["x_test"]), case["measured"]
-    assert prediction.method == "simulated"
-    for moment in ("mean", "variance"):
-        error = np.hypot(getattr(prediction, f"{moment}_se"), real[f"{moment}_se"])
-        assert np.all(np.abs(getattr(prediction, moment) - real[moment]) < 3.5 * error)
+@each_case("trained_ensembles", lambda case: case["activation"] == "relu" and case["width"] == 64)
+@pytest.mark.parametrize("method", ["guided", "simulated"])
+def test_real_networks_meet_the_tolerance(case, method, seed):
+    x, y = case["x_train"], case["y_train"]
+    fit = ww.trained(network_of(case), x, y, method=method, seed=seed)
+    prediction = fit.predict(case["x_test"])
+    assert prediction.method == method and prediction.error == fit.error and fit.error.worst <= 0.1
+    assert np.all(np.less(true_error(prediction, case["measured"]), 3 * np.array(fit.error)))
+
+
+def test_theory_answers_where_it_is_good_and_states_less_than_its_correction():
+    fit = ww.trained(NET, X, Y, algorithm=ww.GradientFlow(1.0))
+    prediction = fit.predict(X + 0.5)
+    correction = (prediction.mean - prediction.terms["infinite width"]) / prediction.std
+    assert fit.method == "first-order" and 0 < fit.error.mean < np.std(correction) / 2
+    assert ww.trained(NET.replace(width=None), X, Y).error == (0, 0)
+    assert np.isnan(ww.trained(NET, X, Y, method="infinite").error).all()
+
+
+def test_a_chain_of_dense_layers_gets_the_theory_of_its_mlp():
+    options = {"algorithm": ww.GradientFlow(1.0), "samples": 1}
+    listed, plain = (ww.trained(net, X, Y, **options) for net in (ww.Network(*NET.layers), NET))
+    assert listed.method == "first-order"
+    np.testing.assert_array_equal(listed.predict(X + 1).mean, plain.predict(X + 1).mean)
+
+
+def test_theory_is_not_trusted_where_infinite_width_is_closer(seed):
+    """On a line, first order gives 1.045 and 9.1e-5, and real networks 1.121 and 11.5e-5."""
+    net, x = ww.MLP(1, 32, bias_variance=0.1), np.array([[-2], [-0.4], [1.2]])
+    descent = ww.GradientDescent(1 / np.linalg.eigvalsh(ww.kernels(net, x).ntk)[-1])
+    found = ww.trained(net, x, np.sin(x[:, 0]), algorithm=descent, seed=seed).predict([[4.0]])
+    assert found.mean[0] == pytest.approx(1.121, abs=0.04)
+    x = np.linspace(-2, 2, 6)[:, None]
+    found = ww.trained(net.replace(width=64), x, np.sin(x[:, 0]), seed=seed).predict([[-0.8]])
+    assert found.method != "first-order" and found.variance[0] == pytest.approx(11.5e-5, rel=0.2)
 
 
 def test_a_refusal_names_a_width_from_which_theory_holds(seed):
-    narrow = NET.replace(width=8)
-    with pytest.raises(ww.OutOfRange, match=r"expansion parameter.*width") as caught:
-        ww.trained(narrow, X, Y, budget=0, seed=seed)
-    options = {"method": "first-order", "samples": 1, "seed": seed}
-    fit = ww.trained(NET.replace(width=caught.value.width), X, Y, **options)
-    assert TRUSTED / 8 < fit.expansion_parameter <= TRUSTED
-    assert ww.trained(narrow, X, Y, **options).expansion_parameter > TRUSTED
+    with pytest.raises(ww.OutOfRange, match=r"would reach.*expansion parameter.*width") as caught:
+        ww.trained(NET.replace(width=8), X, Y, budget=0, seed=seed)
+    fit = ww.trained(NET.replace(width=caught.value.width), X, Y, budget=0, seed=seed, effort=0.2)
+    assert fit.method == "first-order" and fit.error.worst <= 0.1 and caught.value.width <= 8192
 
 
-def test_networks_too_large_to_simulate_do_not_hide_why_theory_fails():
-    with pytest.raises(ww.OutOfRange, match=r"corner.*memory"):
-        ww.trained(NET.replace(activation="relu", width=10**7), X, Y)
-
-
-def test_a_drowned_correction_is_refused(monkeypatch):
-    monkeypatch.setattr(neuron_sample, "_WORK", np.zeros(3))
-    with pytest.raises(ww.OutOfRange, match="sampling noise"):
-        ww.trained(NET, X, Y, budget=0)
-
-
-def test_a_noisy_correction_is_scaled_down_rather_than_do_harm(seed):
-    wide, x_test = NET.replace(width=65536), np.random.default_rng(1).normal(size=(20, 4))
-    truth = ww.trained(wide, X, Y, method="first-order", samples=30_000, seed=seed).predict(x_test)
-
-    def squared_error(method, run):
-        fit = ww.trained(wide, X, Y, method=method, samples=1, seed=seed + run)
-        return np.mean((fit.predict(x_test).mean - truth.mean) ** 2)
-
-    safe, plain = (
-        np.mean([squared_error(m, s) for s in range(1, 9)]) for m in ("auto", "first-order")
-    )
-    assert safe < min(plain, squared_error("infinite", 0))
+def test_the_remedies_of_a_refusal_work(seed):
+    net, options = NET.replace(activation="relu", width=48), {"algorithm": ww.GradientFlow(1.0)}
+    with pytest.raises(ww.OutOfRange, match=r"budget of 0\.001") as caught:
+        ww.trained(net, X, Y, budget=0.001, seed=seed, **options)
+    budget = float(re.search(r"budget=([\d.]+\d)", str(caught.value))[1])
+    assert ww.trained(net, X, Y, budget=budget, seed=seed, **options).error.worst <= 0.25
 
 
 @pytest.mark.parametrize(
@@ -63,6 +69,7 @@ def test_a_noisy_correction_is_scaled_down_rather_than_do_harm(seed):
     [
         (NET.replace(activation="relu"), None, "corner"),
         (NET.replace(residual=0.5), None, "residual"),
+        (NET.replace(parameterization="pytorch"), None, "layers all agree"),
         (NET, ww.GradientDescent(0.05, 5), "small steps"),
     ],
 )
@@ -80,7 +87,7 @@ def test_a_divergent_step_is_not_handed_to_real_networks():
 def test_direct_optimisation_takes_the_tensors():
     fit = ww.trained(NET, X[:3], Y[:3], algorithm=ww.DirectOptimization())
     assert fit.method == "first-order"
-    oracle = TensorEnsemble(NET, X[:3], Y[:3], ww.DirectOptimization())
+    oracle = TensorEnsemble(NET, X[:3], Y[:3], ww.DirectOptimization(), points=fit.points)
     np.testing.assert_array_equal(fit.predict(X[3:4]).mean, oracle.predict(X[3:4]).mean)
 
 
@@ -113,15 +120,14 @@ def test_a_slow_mode_that_training_speeds_up_is_not_trusted(seed):
     """Jitter + move is 0.12 here, yet first order is twice as far off as infinite width."""
     x = np.random.default_rng(0).normal(size=(160, 4))
     net, algorithm = ww.MLP(2, 384, bias_variance=0.1), ww.GradientFlow(10.0)
-    with pytest.raises(ww.OutOfRange, match="expansion parameter") as caught:
+    with pytest.raises(ww.OutOfRange, match=r"would reach.*expansion parameter") as caught:
         ww.trained(net, x, np.sin(2 * x[:, 0]), algorithm=algorithm, budget=0, seed=seed)
     assert caught.value.width >= 2048
 
 
-def test_real_networks_report_why_theory_failed_and_need_no_kernel():
-    options = {"algorithm": ww.GradientFlow(1.0), "budget": 0.5}
-    assert ww.trained(ww.MLP(1, 2), X, Y, **options).expansion_parameter > TRUSTED
-    assert ww.trained(ww.MLP(1, 2, jax.nn.elu), X, Y, **options).method == "simulated"
+def test_real_networks_report_why_theory_failed():
+    fit = ww.trained(ww.MLP(1, 2), X, Y, algorithm=ww.GradientFlow(1.0), budget=0.5)
+    assert fit.method != "first-order" and fit.expansion_parameter > 0.2
 
 
 def test_overflowing_targets_are_refused():
@@ -131,7 +137,14 @@ def test_overflowing_targets_are_refused():
 
 @pytest.mark.parametrize(
     "options",
-    [{"ridge": 0.1}, {"method": "resummed"}, {"samples": 0}, {"seed": -1}, {"algorithm": "adam"}],
+    [
+        {"ridge": -1},
+        {"tolerance": 0},
+        {"method": "resummed"},
+        {"samples": 0},
+        {"seed": -1},
+        {"algorithm": "adam"},
+    ],
 )
 def test_bad_options_are_named(options):
     with pytest.raises(ww.InvalidInput, match=next(iter(options))):

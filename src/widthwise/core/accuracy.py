@@ -1,6 +1,7 @@
 """How far an answer is from real networks, and the rows on which that is judged."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,11 @@ class Error(NamedTuple):
     def plus(self, other: "Error") -> "Error":
         """Together with an independent error."""
         return Error(*map(math.hypot, self, other))
+
+    @classmethod
+    def largest(cls, errors: Iterable["Error"]) -> "Error":
+        """Each part at its worst."""
+        return cls(*np.max([*errors], axis=0).tolist())
 
     def times(self, factor: float) -> "Error":
         return Error(factor * self.mean, factor * self.variance)
@@ -82,6 +88,6 @@ def probe_rows(x: Floats, count: int = PROBES) -> Floats:
         ranks = rng.integers(1, min(_NEIGHBOURS, math.ceil(len(rows) / 3)) + 1, count)
         steps = rows[order[np.arange(count), ranks]] - starts
     differing = np.maximum(np.count_nonzero(steps, axis=1), 1)[:, None]
-    along = 0.5 + rng.uniform(-1, 1, (count, 1)) / np.sqrt(differing)
+    along = 0.5 + rng.uniform(-1, 1, (count, 1)) * (differing**-0.5 + differing**-2.0)
     shares = along + rng.choice([-0.5, 0.5], starts.shape) * np.sqrt(1 - 1 / differing)
     return (starts + shares * steps).reshape(count, *x.shape[1:])

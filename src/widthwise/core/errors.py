@@ -21,6 +21,10 @@ class OutOfRange(WidthwiseError):
         self.width = width
 
 
+class Hopeless(OutOfRange):
+    """A refusal that holds for every method, so that no other is tried."""
+
+
 class TooNarrow(OutOfRange):
     """A refusal that a wider network would cure, with the expansion parameter that caused it."""
 

@@ -1,6 +1,7 @@
 """The record that every prediction returns, and the base of every fit."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -106,8 +107,13 @@ class Fit(ABC):
     def _moments(self, x_test: Floats, covariance: bool) -> Moments:
         """The moments at checked test rows. No row's mean or variance may depend on the others."""
 
+    def on_the_way(self, x: Floats) -> Iterator[tuple[slice, list[Moments]]]:
+        """For sums over checked rows: each block's moments wherever training was stopped."""
+        return (
+            (rows, self._moments_on_the_way(x[rows])) for rows in blocks(len(x), self._block_rows)
+        )
+
     def _moments_on_the_way(self, x_test: Floats) -> list[Moments]:
-        """The moments at each time at which training was stopped, for sums over these rows."""
         return [self._moments(x_test, False)]
 
     @in_float64

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from widthwise.core.arrays import default_device
+
 _LONGEST_UNROLLED = 3
 
 
@@ -20,6 +22,10 @@ def length(tree: Any) -> Array:
 
 def select(condition: Array, if_true: Any, if_false: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def as_float64(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.astype(jnp.float64), tree)
 
 
 def entry(tree: Any, index: Any) -> Any:
@@ -41,6 +47,6 @@ def through(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, stack: Any)
 
 def over_batch(function: Callable[[Any], Any], batch: Any, together: bool = False) -> Any:
     """Map over the leading axis: at once on an accelerator, by default in turn on a CPU."""
-    if jax.default_backend() == "cpu" and not together:
+    if default_device().platform == "cpu" and not together:
         return jax.lax.map(function, batch)
     return jax.vmap(function)(batch)

@@ -33,6 +33,11 @@ class GradientDescent:
         )
         object.__setattr__(self, "steps", steps)
 
+    @property
+    def time(self) -> float:
+        """That of the gradient flow which small steps follow."""
+        return math.inf if self.steps is None else self.rate * self.steps
+
 
 @dataclass(frozen=True)
 class DirectOptimization:

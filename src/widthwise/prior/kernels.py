@@ -17,7 +17,7 @@ from widthwise.networks.mlp import MLP, as_mlp, mlp_of
 from widthwise.networks.network import Network, as_network
 from widthwise.prior import assembly, tiles
 from widthwise.prior.assembly import Block, Job
-from widthwise.prior.steps import Steps, mlp_steps, steps_of
+from widthwise.prior.steps import Steps, entries, mlp_steps, steps_of
 from widthwise.prior.trouble import refuse_trouble
 
 # Finding the limit on memory would take a third of a small call.
@@ -84,6 +84,12 @@ def layer_kernels(net: MLP, x: ArrayLike, x2: ArrayLike | None = None) -> list[L
         LayerKernels(*both, diagonal[0], diagonal2[0])  # type: ignore[call-arg]
         for both, diagonal, diagonal2 in zip(stack, own, own2, strict=True)
     ]
+
+
+def kernel_work(net: Network, shape: tuple[int, ...]) -> float:
+    """Roughly the nominal core-seconds of both kernels for one pair of rows of this shape."""
+    net, steps = _planned(net, shape)
+    return 2e-9 * (entries(steps) * (net.depth if isinstance(net, MLP) else 1) + shape[-1] / 30)
 
 
 def _output_kernels(

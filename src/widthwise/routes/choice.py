@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from widthwise.core.errors import OutOfRange
+from widthwise.core.errors import Hopeless, OutOfRange
 from widthwise.core.quotes import Considered, Quote
 from widthwise.core.results import Fit
 from widthwise.routes.route import QUICK_WORK, Demand, Remedy, Route
@@ -29,6 +29,8 @@ def answer(method: str, routes: Sequence[Route[_Fit]], demand: Demand) -> _Fit:
         if route not in fits:
             try:
                 fits[route] = route.fit()
+            except Hopeless:
+                raise
             except OutOfRange as failure:  # such as a network that diverged after the pilot
                 quotes[route] = route.declined(str(failure))
                 continue
@@ -81,6 +83,8 @@ def _quote(route: Route, demand: Demand) -> Quote:
         return route.declined("budget=0 asks for finite-width theory alone.")
     try:
         return route.quote()
+    except Hopeless:
+        raise
     except OutOfRange as limit:  # such as the memory's, which each route's own parts check
         return route.declined(str(limit))
 

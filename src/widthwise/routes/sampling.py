@@ -1,20 +1,43 @@
 """The one rule on sampling error: how long theory goes on drawing neurons."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from widthwise.core.accuracy import Error
+from widthwise.core.accuracy import Error, relative_error
+from widthwise.core.arrays import Floats
 from widthwise.core.quotes import Quote
 from widthwise.routes.route import BUDGET, POLISHING_WORK, QUICK_WORK, Demand
 
 # Until so much work is done: the share of the correction that the standard error should be, and
 # the error, as a share of the prediction, that is too small to matter.
-_STAGES = ((POLISHING_WORK, 0.1, 1e-3), (QUICK_WORK, 0.3, 0.01))
+_STAGES = ((POLISHING_WORK, 0.1, 0.0), (QUICK_WORK, 0.3, 0.01))
+_ROUNDING = 1e-9  # of the initial variance
+
+
+def noise_and_correction(
+    errors: Any, corrections: Any, variance: Floats, initial: Floats
+) -> tuple[Error, Error]:
+    """The sizes of a sampled correction's standard errors and of itself, from those at probes.
+
+    Both hold the mean's and the variance's. Where the rows are all but determined, what is left of
+    the `variance` is rounding.
+    """
+    reference = np.maximum(variance, _ROUNDING * np.mean(initial) + 1e-300)
+    noise, seen = (relative_error(a, b, reference) for a, b in (errors, corrections))
+    # Where noise could account for all that is seen, a signal of half its size could hide in it.
+    signal = np.sqrt(np.maximum(np.square(seen) - np.square(noise), np.square(noise) / 4))
+    return noise, Error(*signal.tolist())
 
 
 def wanted_work(
-    noise: Error, correction: Error, truncation: Error, work: float, demand: Demand
+    noise: Error,
+    correction: Error,
+    truncation: Error,
+    work: float,
+    demand: Demand,
+    negligible: float = 1e-3,
 ) -> float:
     """The work in all that a sample deserves, given the `noise` that is left after `work`.
 
@@ -22,8 +45,10 @@ def wanted_work(
     samples only as far as the tolerance needs.
     """
     wanted = min(_work_for(_room(truncation, demand), noise, work), demand.effort * BUDGET)
-    for most, share, negligible in _STAGES:
-        goal = np.maximum(share * np.array(correction), negligible) / math.sqrt(demand.effort)
+    for most, share, floor in _STAGES:
+        goal = np.maximum(share * np.array(correction), max(floor, negligible)) / math.sqrt(
+            demand.effort
+        )
         wanted = max(wanted, min(_work_for(goal, noise, work), demand.effort * most))
     return wanted
 

@@ -15,7 +15,7 @@ from widthwise.core.compilation import bounded_jit
 from widthwise.core.errors import InvalidInput
 from widthwise.core.limits import require_memory
 from widthwise.models.layered import LayeredModel, Stack
-from widthwise.models.trees import entry, moved
+from widthwise.models.trees import as_float64, entry, moved
 from widthwise.networks.algorithms import Algorithm, as_algorithm
 from widthwise.networks.network import Network, as_network
 from widthwise.simulate.tiles import in_tiles
@@ -39,7 +39,7 @@ def network(
     model = LayeredModel.of(net, shape, outputs)
     require_memory("A network", model.size, lambda n: 4 * n, "weights")
     rng = np.random.default_rng(as_count(seed, "seed", at_least=0))
-    parameters = jax.tree.map(np.float64, model.standard_normal(rng))
+    parameters = as_float64(model.standard_normal(rng))
     return RealNetwork(net, shape, model, parameters, model.from_standard(parameters))
 
 
@@ -95,7 +95,7 @@ class RealNetwork:
         trainer.require_room()
         start = entry(self.weights, None)
         batch = trainer.restored(start, trainer.train(start, 1).weights)
-        weights = jax.tree.map(np.float64, entry(batch, (0, 0)))
+        weights = as_float64(entry(batch, (0, 0)))
         change = self.model.rated(moved(weights, self.weights, -1.0), -0.5)
         return dataclasses.replace(self, parameters=moved(self.parameters, change), weights=weights)
 

@@ -81,7 +81,7 @@ def trained(
         return Error(*(max(each / 2, _NEGLIGIBLE_STEP_ERROR) for each in final))
 
     make = functools.partial(SimulatedEnsemble, x, y, gains, executor)
-    ensemble = with_settled_steps(make, pairs, retrained, goal, budget)
+    ensemble = with_settled_steps(make, pairs, retrained, count, goal, budget)
     ensemble.grow(count, budget - ensemble.spent)
     return ensemble
 

@@ -16,18 +16,26 @@ from numpy.typing import ArrayLike
 from scipy.linalg import blas
 
 from widthwise.core.arrays import Floats
-from widthwise.core.errors import OutOfRange
+from widthwise.core.errors import Hopeless
 from widthwise.core.limits import require_host_memory
-from widthwise.core.linalg import KernelSolver, overlap
-from widthwise.core.repeats import DistinctRows, counted_modes, merge_repeats, row_groups
+from widthwise.core.linalg import KernelSolver, largest_eigenvalue, overlap
+from widthwise.core.repeats import DistinctRows, counted_modes, row_groups
 from widthwise.core.results import Fit, Moments
 from widthwise.networks.algorithms import Algorithm, GradientDescent, GradientFlow
-from widthwise.networks.network import Network
 from widthwise.prior.kernels import Kernels, kernel_diagonals, kernels
+from widthwise.training.problem import TrainingProblem
 
 
-class Diverges(OutOfRange):
+class Diverges(Hopeless):
     """Gradient descent with too long a step: no other method would do better."""
+
+
+def kept_positive(variance: Floats, frozen: Floats) -> Floats:
+    """Below half of its `frozen` value, a variance's straight line goes on as a decay."""
+    decay = (
+        frozen / 2 * np.exp(np.minimum(2 * variance / np.where(frozen > 0, frozen, np.inf), 1) - 1)
+    )
+    return np.where(variance < frozen / 2, decay, variance)
 
 
 def flow_gain(eigenvalues: ArrayLike, time: ArrayLike) -> Floats:
@@ -118,6 +126,15 @@ class Modes:
         return FrozenMoments(weights, self.targets @ weights, half)
 
 
+def step_share(algorithm: Algorithm | None, modes: Modes) -> float:
+    """The share of a 1/width correction that is in doubt because descent's steps are finite.
+
+    It is a tenth at an eighth of the largest stable rate, as the tensors show beside the flow.
+    """
+    rate = algorithm.rate if isinstance(algorithm, GradientDescent) else 0.0
+    return 0.4 * rate * float(modes.rates.max(initial=0.0))
+
+
 def symmetric_overlap(left: Floats, right: Floats, joint: bool) -> Floats:
     """left^T right plus its transpose, or the diagonal of that."""
     half = overlap(left, right, joint)
@@ -129,16 +146,14 @@ class FrozenFit(Fit):
 
     method = "infinite"
 
-    def __init__(
-        self, net: Network, x: Floats, y: Floats, algorithm: Algorithm, ridge: float = 0.0
-    ) -> None:
-        super().__init__(x, y)
-        self.net, self.algorithm = net, algorithm
-        self._distinct = rows = merge_repeats(x, y.reshape(len(y), -1))
-        self._groups = row_groups(x) if len(rows.x) < len(x) else np.arange(len(x))
-        kind = _Converged if _converges(algorithm) else _Stopped
-        require_host_memory("Training", len(rows.x), lambda size: kind.matrices * size**2)
-        self._solution = kind(rows, kernels(net, rows.x), algorithm, ridge)
+    def __init__(self, problem: TrainingProblem) -> None:
+        super().__init__(problem.x, problem.y)
+        self.net, self.algorithm = problem.net, problem.algorithm
+        self._distinct = rows = problem.rows
+        self._groups = row_groups(problem.x) if len(rows.x) < self._rows else np.arange(self._rows)
+        self._block_rows = max(self._block_rows // len(problem.stops), 1)
+        require_room(problem)
+        self._solution = _kind(problem)(problem, kernels(self.net, rows.x))
 
     def weights(self, x_test: Floats) -> Floats:
         """(test rows, rows): training moves the output there by these times y - f(0)."""
@@ -146,11 +161,28 @@ class FrozenFit(Fit):
         return (weights / self._distinct.counts[:, None])[self._groups].T
 
     def _moments(self, x_test: Floats, covariance: bool) -> Moments:
+        return self._moments_on_the_way(x_test, covariance)[-1]
+
+    def _moments_on_the_way(self, x_test: Floats, covariance: bool = False) -> list[Moments]:
         frozen = self._solution.moments(kernels(self.net, self._distinct.x, x_test))
-        variance = frozen.variance(kernel_diagonals(self.net, x_test).nngp)
-        joint = frozen.variance(kernels(self.net, x_test).nngp) if covariance else None
         # At a training row the terms cancel, and rounding may leave them just below zero.
-        return Moments(frozen.mean.T, np.maximum(variance, 0)[:, None], joint)
+        variances = np.maximum(frozen.variance(kernel_diagonals(self.net, x_test).nngp), 0)
+        joint = frozen.variance(kernels(self.net, x_test).nngp)[-1] if covariance else None
+        return [
+            Moments(mean.T, each[:, None], joint)
+            for mean, each in zip(frozen.mean, variances, strict=True)
+        ]
+
+
+def require_room(problem: TrainingProblem) -> None:
+    """Refuse at once a table whose kernels do not fit in memory."""
+    matrices = _kind(problem).matrices
+    require_host_memory("Training", len(problem.rows.x), lambda size: matrices * size**2)
+
+
+def _kind(problem: TrainingProblem) -> "type[_Stopped | _Converged]":
+    converges = getattr(problem.algorithm, "time", math.inf) == math.inf
+    return _Converged if converges and not problem.earlier else _Stopped
 
 
 class _Stopped:
@@ -158,14 +190,12 @@ class _Stopped:
 
     matrices = 5
 
-    def __init__(
-        self, rows: DistinctRows, prior: Kernels, algorithm: Algorithm, ridge: float
-    ) -> None:
-        self._modes = Modes(rows, prior.nngp, prior.ntk)
-        self._gains = self._modes.gains(algorithm, ridge)
+    def __init__(self, problem: TrainingProblem, prior: Kernels) -> None:
+        self._modes = Modes(problem.rows, prior.nngp, prior.ntk)
+        self._gains = np.array([self._modes.gains(each, problem.ridge) for each in problem.stops])
 
     def row_weights(self, ntk: Floats) -> Floats:
-        return self._modes.vectors @ (self._gains[:, None] * (self._modes.vectors.T @ ntk))
+        return self._modes.vectors @ (self._gains[-1, :, None] * (self._modes.vectors.T @ ntk))
 
     def moments(self, cross: Kernels) -> FrozenMoments:
         return self._modes.moments(self._gains, self._modes.amplitudes(cross.nngp, cross.ntk))
@@ -176,9 +206,8 @@ class _Converged:
 
     matrices = 3
 
-    def __init__(
-        self, rows: DistinctRows, prior: Kernels, algorithm: Algorithm, ridge: float
-    ) -> None:
+    def __init__(self, problem: TrainingProblem, prior: Kernels) -> None:
+        rows, algorithm, ridge = problem.rows, problem.algorithm, problem.ridge
         self._root_counts = np.sqrt(rows.counts)[:, None]
         self._targets = (self._root_counts * rows.y).T
         if rows.counts.max() > 1:
@@ -186,7 +215,9 @@ class _Converged:
                 kernel *= self._root_counts
                 kernel *= self._root_counts.T
         if isinstance(algorithm, GradientDescent):
-            require_stable(algorithm.rate, _largest_eigenvalue(prior.ntk) + ridge)
+            require_stable(
+                algorithm.rate, largest_eigenvalue(prior.ntk.dot, len(rows.x), steps=40) + ridge
+            )
         self._solver = KernelSolver(prior.ntk, ridge, overwrite=True)
         # One triangle of K, with half the diagonal, acts as K / 2 in the symmetric product.
         self._half_nngp = prior.nngp
@@ -199,22 +230,7 @@ class _Converged:
         weights = self._solver.solve(self._root_counts * cross.ntk)
         half = blas.dtrmm(1.0, self._half_nngp.T, weights, lower=True)
         half -= self._root_counts * cross.nngp
-        return FrozenMoments(weights, self._targets @ weights, half)
-
-
-def _converges(algorithm: Algorithm) -> bool:
-    if isinstance(algorithm, GradientFlow):
-        return algorithm.time == math.inf
-    return not isinstance(algorithm, GradientDescent) or algorithm.steps is None
-
-
-def _largest_eigenvalue(kernel: Floats) -> float:
-    if len(kernel) < 200 or not kernel.any():
-        return float(np.linalg.eigvalsh(kernel)[-1])
-    from scipy.sparse.linalg import eigsh  # Lanczos: far cheaper than the whole spectrum
-
-    start = np.random.default_rng(0).standard_normal(len(kernel))
-    return float(eigsh(kernel, 1, which="LA", v0=start, return_eigenvectors=False)[0])
+        return FrozenMoments(weights[None], (self._targets @ weights)[None], half[None])
 
 
 def _positive(eigenvalues: Floats) -> Floats:

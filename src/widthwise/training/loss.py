@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from widthwise.core.checks import as_inputs, as_targets
-from widthwise.core.errors import InvalidInput
-from widthwise.core.results import Fit
+from widthwise.core.arrays import Floats
+from widthwise.core.checks import as_rows, as_targets
+from widthwise.core.errors import InvalidInput, OutOfRange
+from widthwise.core.results import Fit, Moments
 
 
 class Loss(NamedTuple):
@@ -36,15 +37,33 @@ def expected_loss(fit: Fit, x_test: ArrayLike, y_test: ArrayLike) -> Loss:
     """
     if not isinstance(fit, Fit):
         raise InvalidInput(f"fit must come from trained or posterior, not be {type(fit).__name__}.")
-    x_test = as_inputs(x_test, "x_test")
-    y_test = as_targets(y_test, len(x_test), "y_test")
-    prediction = fit.predict(x_test)
-    require_outputs(y_test, prediction.mean[0].size)
-    errors = prediction.mean - y_test.reshape(prediction.mean.shape)
-    total_se = np.sum(np.abs(errors) * prediction.mean_se + prediction.variance_se / 2)
-    return Loss(float(np.sum(errors**2) / 2), float(prediction.variance.sum() / 2), float(total_se))
+    x_test = as_rows(x_test, "x_test")
+    found = fit.predict(x_test)
+    y_test = as_test_targets(y_test, len(x_test), found.mean[0].size).reshape(found.mean.shape)
+    return Loss(
+        *_loss(Moments(found.mean, found.variance, None, found.mean_se, found.variance_se), y_test)
+    )
 
 
-def require_outputs(y_test: np.ndarray, outputs: int) -> None:
+def losses_on_the_way(fit: Fit, x: Floats, y: Floats) -> Loss:
+    """The expected loss on checked rows, at each time at which training was stopped."""
+    y = y.reshape(len(y), -1)
+    parts = [[_loss(each, y[rows]) for each in moments] for rows, moments in fit.on_the_way(x)]
+    if not np.isfinite(parts).all():
+        raise OutOfRange("The loss overflows: rescale the inputs or the targets.")
+    return Loss(*np.sum(parts, axis=0).T)
+
+
+def as_test_targets(y_test: ArrayLike, rows: int, outputs: int) -> Floats:
+    y_test = as_targets(y_test, rows, "y_test")
     if y_test[0].size != outputs:
         raise InvalidInput(f"y_test has {y_test[0].size} outputs, but y has {outputs}.")
+    return y_test
+
+
+def _loss(moments: Moments, y: Floats) -> tuple[float, float, float]:
+    errors = moments.mean - y
+    # Once the training rows are fitted, what is left of their variance may be rounded below zero.
+    variance = max(np.broadcast_to(moments.variance, y.shape).sum(), 0.0)
+    total_se = np.sum(np.abs(errors) * moments.mean_se + np.divide(moments.variance_se, 2))
+    return float(np.sum(errors**2) / 2), float(variance / 2), float(total_se)

@@ -96,8 +96,7 @@ def require_smooth(phi: Activation) -> None:
     """
     if not is_smooth(phi):
         raise OutOfRange(
-            "Training has no 1/width expansion for ReLU or any activation with a corner or kink: "
-            'use a smooth activation, ww.simulate.trained or method="infinite".'
+            "Training has no 1/width expansion for ReLU or any activation with a corner or kink."
         )
 
 

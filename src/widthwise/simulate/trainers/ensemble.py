@@ -22,8 +22,12 @@ from widthwise.simulate.work import require_budget
 Batch = tuple[range, Trained | None]
 """The numbers of some pairs, and their weights if they were kept."""
 
+OVERRUN = 2.0  # of a budget, where networks prove slower than was thought
 _KEPT_SHARE = 0.25  # of the memory
 _MOST_PROBED = 512
+# Shares of the noise of networks that stray: how much of it can pass for a common gap, and how
+# large a gap hides in it on average. Both were set on ReLU networks with one to six features.
+_DOUBT, _HIDDEN = 1.0, 0.1
 _SLOWEST_BATCH = 8  # times its share of the budget
 
 
@@ -90,6 +94,8 @@ class PairEnsemble(Fit):
 
     def grow(self, count: int, budget: float = math.inf) -> None:
         """Train more pairs, up to `count`. Any that memory cannot hold are left to `predict`."""
+        if count <= self.count:
+            return
         new, size, room = self._numbered(self.count, count), self.pairs.batch_size, self.room
         kept = [numbers for numbers in new if numbers.stop <= room]
         train = functools.partial(
@@ -106,13 +112,17 @@ class PairEnsemble(Fit):
             require_budget("Training real networks", expected, budget)
         self._kept += batches
         self._probed += self._at_probes([each for each in batches if each[0].start < _MOST_PROBED])
-        self.count = max(count, self.count)
+        self.count = count
         self.state_error()
 
     def state_error(self) -> None:
         """Set `error`, from all causes."""
         self.sampling_error, self.probe_variance = self.judged()
-        self.error = self.sampling_error.plus(self.step_error)
+        self.error = self.error_with(self.sampling_error)
+
+    def error_with(self, sampling: Error) -> Error:
+        """The whole error, if that of sampling were so large."""
+        return sampling.plus(self.step_error)
 
     def _evaluated(self, x: Floats, gains: Floats, batches: list[Batch]) -> Iterator[PairOutputs]:
         """`Pairs.evaluate` of each batch in turn."""
@@ -136,56 +146,70 @@ def with_settled_steps(
     make: Callable[[Pairs], _Ensemble],
     pairs: Pairs,
     count: int,
+    most: int,
     goal: Callable[[_Ensemble], Error],
     budget: float,
 ) -> _Ensemble:
-    """The first `count` pairs, in the coarsest steps whose error meets their `goal`.
+    """The first `count` to `most` pairs, in the coarsest steps whose error meets their `goal`.
 
     The same networks are trained in ever finer steps. Each refinement at least halves the error,
     so the gap between two bounds the finer one's, and twice the gap the coarser one's. Where the
     `budget` ends the search, `step_error` says what was reached.
     """
     coarse = make(pairs)
-    coarse.grow(count, budget)
+    coarse.grow(count, OVERRUN * budget)
+    tried = 0.0  # the work of steps that were given up
     for _ in range(round(math.log2(FINEST))):
-        if (finer := coarse.pairs.finer()) is None:
+        if (finer := coarse.pairs.finer()) is None or coarse.pairs.trainer.integrator.is_finest:
             break
-        fine = make(finer)
-        fine.grow(count, budget)
-        fine.spent = coarse.spent = fine.spent + coarse.spent
-        gap = _step_gap(coarse.probed, fine.probed, fine.probe_variance)
+        fine, retrained = make(finer), count
+        while True:
+            coarse.grow(retrained, OVERRUN * budget)
+            fine.grow(retrained, OVERRUN * budget)
+            spent = tried + coarse.spent + fine.spent
+            evident, gap = _step_gap(coarse.probed, fine.probed, fine.probe_variance)
+            # Where networks stray so far that the verdict is open, more of them settle it.
+            is_open = _within(evident, goal(fine)) and not _within(gap, goal(fine))
+            retrained *= 2
+            limit = min(most, fine.room, _MOST_PROBED)
+            if not is_open or retrained > limit or 2 * spent - tried > budget / 2:
+                break
         coarse.step_error, fine.step_error = gap.times(2), gap
-        if np.less_equal(coarse.step_error, goal(coarse)).all():
+        if _within(coarse.step_error, goal(coarse)):
+            tried += fine.spent
             break
-        coarse = fine
-        if (
-            np.less_equal(gap, goal(fine)).all()
-            or fine.spent + 2 * count * fine.pair_work > budget / 2
-        ):
+        tried, coarse = tried + coarse.spent, fine
+        if _within(evident, goal(fine)) or spent + 2 * count * fine.pair_work > budget / 2:
             break
+    coarse.spent += tried
     coarse.state_error()
     return coarse
 
 
-def _step_gap(coarse: PairOutputs, fine: PairOutputs, variance: Floats) -> Error:
-    """How far apart the moments of the same networks are, at the worst stop.
+def _within(error: Error, goal: Error) -> bool:
+    return error.mean <= goal.mean and error.variance <= goal.variance
+
+
+def _step_gap(coarse: PairOutputs, fine: PairOutputs, variance: Floats) -> tuple[Error, Error]:
+    """How far apart the same networks' moments are at the worst stop: at least, and probably.
 
     A network may stray without moving the ensemble, so only what the pairs share counts.
     """
-    gaps = []
+    gaps, pairs = [np.zeros((2, 2))], fine.plus.shape[1]
     for stop, reference in enumerate(variance):
         if (kept := informative(reference)).any():
-            outputs = np.array([[each.plus[stop], each.minus[stop]] for each in (coarse, fine)])
-            outputs = outputs[..., kept] / np.sqrt(reference[kept])
+            both = [[each.plus[stop, :pairs], each.minus[stop, :pairs]] for each in (coarse, fine)]
+            outputs = np.array(both)[..., kept] / np.sqrt(reference[kept])
             squares = (outputs - outputs.mean(axis=(1, 2), keepdims=True)) ** 2
-            gaps.append(
-                [_shared(np.diff(each.mean(axis=1), axis=0)[0]) for each in (outputs, squares)]
-            )
-    return Error(*np.max(gaps, axis=0).tolist()) if gaps else EXACT
+            changes = (np.diff(each.mean(axis=1), axis=0)[0] for each in (outputs, squares))
+            gaps.append(np.transpose([*map(_shared, changes)]))
+    least, probable = np.max(gaps, axis=0).tolist()
+    return Error(*least), Error(*probable)
 
 
-def _shared(differences: Floats) -> float:
+def _shared(differences: Floats) -> tuple[float, float]:
     """The root mean square over cells of the expectation of `differences` (pairs, cells)."""
     mean = differences.mean(axis=0)
     noise = differences.var(axis=0, ddof=1).mean() / len(differences)
-    return math.sqrt(max(np.mean(mean**2) - noise, mean.mean() ** 2))
+    square = max(np.mean(mean**2) - noise, mean.mean() ** 2)
+    return math.sqrt(max(square - _DOUBT * noise, 0)), math.sqrt(square + _HIDDEN * noise)

@@ -22,7 +22,7 @@ from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import cho_solve, solve_triangular
 from numpy.polynomial import chebyshev
 
-from widthwise.core.arrays import Floats
+from widthwise.core.arrays import Floats, default_device
 from widthwise.models.model import Parameters
 from widthwise.models.trees import length, moved, select
 from widthwise.simulate.trainers.integrator import (
@@ -179,7 +179,7 @@ def _solver(matrix: Array) -> Callable[[Array], Array]:
         return solve_triangular(cholesky(matrix), identity, lower=True)
 
     # LAPACK takes a batch one matrix at a time anyway, and this way stays on the task's thread.
-    on_cpu = jax.default_backend() == "cpu"
+    on_cpu = default_device().platform == "cpu"
     root = (sequential_vmap(whitener) if on_cpu else whitener)(matrix)
     return lambda vector: (root @ vector) @ root
 

@@ -135,10 +135,8 @@ class Integrator(ABC):
         """A guess at `Run.steps` once the clock shows `end`."""
 
     def step_work(self, sizes: Sizes) -> float:
-        """One step in float64; by default, one pass forward and back."""
-        rows = sizes.rows
-        numbers = 2 * sizes.parameters + 4 * rows * sizes.values
-        return nominal_seconds(6 * rows * sizes.products, numbers, sizes.maps)
+        """One step in float64."""
+        return pass_work(sizes)
 
     def floats(self, sizes: Sizes) -> float:
         """The memory that one network needs."""
@@ -148,11 +146,22 @@ class Integrator(ABC):
         """The same at twice the cost and at most half the error; None if it has no error."""
         return None
 
+    @property
+    def is_finest(self) -> bool:
+        """Whether finer steps are not worth trying."""
+        return False
+
     def result(
         self, objective: Objective, run: Run, end: Array, stop: Array
     ) -> tuple[Parameters, Any]:
         """The parameters at the `stop`-th stop, and anything else that predictions need."""
         return run.parameters, None
+
+
+def pass_work(sizes: Sizes) -> float:
+    """One pass forward and back, in float64; fitted to MLPs on 16 to 1,000 rows."""
+    numbers = 0.6 * sizes.parameters + sizes.rows * sizes.values
+    return nominal_seconds(4 * sizes.rows * sizes.products, numbers, sizes.maps)
 
 
 def kernel_step_work(sizes: Sizes, factorisations: float) -> float:

@@ -15,12 +15,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from widthwise.core.accuracy import PROBES
 from widthwise.core.arrays import Floats, in_float64, pad_to
 from widthwise.core.compilation import bounded_jit
 from widthwise.models.layered import LayeredModel, Stack
-from widthwise.models.trees import entry, over_batch
+from widthwise.models.trees import as_float64, entry, over_batch
 from widthwise.simulate.tiles import in_tiles
 from widthwise.simulate.trainers.trainer import Trained, Trainer
+from widthwise.simulate.work import nominal_seconds
 
 _BATCH_SIZES = (16, 4, 1)
 _BATCH_WORK = 0.2
@@ -78,7 +80,15 @@ class Pairs:
         return jax.tree.map(lambda *leaves: np.stack(leaves), *networks)
 
     def train(self, budget: float, numbers: range) -> Trained:
-        return self.trainer.train(self.initial(numbers), 2 * len(numbers), budget)
+        """Its work includes drawing the networks, and reading them at the probes."""
+        trained = self.trainer.train(self.initial(numbers), 2 * len(numbers), budget)
+        model, rows = (
+            self.trainer.model,
+            3 * PROBES * len(self.trainer.stops) + self.trainer.sizes.rows,
+        )
+        numbers_a_pair = 8 * model.size + rows * model.values
+        each = nominal_seconds(1.5 * rows * model.products, numbers_a_pair, 5 * len(model.stacks))
+        return trained._replace(work=trained.work + len(numbers) * each)
 
     @in_float64
     def evaluate(
@@ -106,7 +116,7 @@ class Pairs:
 @bounded_jit
 def _features(model: LayeredModel, networks: list[Stack], x: Array) -> Array:
     """What each network's readout reads."""
-    return over_batch(lambda weights: model.hidden(_in_float64(weights), x)[0], networks)
+    return over_batch(lambda weights: model.hidden(as_float64(weights), x)[0], networks)
 
 
 @bounded_jit
@@ -119,7 +129,7 @@ def _pair_outputs(
     gains: Array,
 ) -> PairOutputs:
     def start(network: tuple[list[Stack], Array]) -> tuple[Array, Array, Array]:
-        weights, at_training_rows = _in_float64(network)
+        weights, at_training_rows = as_float64(network)
         h, (weight, bias) = model.hidden(weights, x)[0], entry(weights[-1], 0)
         h_left = h - gains.swapaxes(0, 1) @ at_training_rows
         bias_left = 1 - gains.sum(axis=2).T[..., None]
@@ -130,11 +140,7 @@ def _pair_outputs(
 
     stops, networks = final[0].weight.shape[:2]
     flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), final)
-    outputs = over_batch(lambda weights: model(_in_float64(weights), x), flat)
+    outputs = over_batch(lambda weights: model(as_float64(weights), x), flat)
     outputs = outputs.reshape(stops, networks // 2, 2, *outputs.shape[1:])
     starts = (each.swapaxes(0, 1) for each in over_batch(start, (first, known)))
     return PairOutputs(outputs[:, :, 0], outputs[:, :, 1], *starts)
-
-
-def _in_float64(tree: tuple | list) -> list:
-    return jax.tree.map(lambda leaf: leaf.astype(jnp.float64), tree)

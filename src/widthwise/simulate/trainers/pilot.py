@@ -3,7 +3,6 @@
 import functools
 import math
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -12,6 +11,7 @@ from widthwise.core.compilation import bounded_jit
 from widthwise.core.repeats import counted_modes
 from widthwise.models.layered import LayeredModel, Stack
 from widthwise.models.tangent import tangent_kernel
+from widthwise.models.trees import as_float64
 from widthwise.networks.algorithms import GradientDescent
 from widthwise.simulate.tiles import in_tiles
 from widthwise.simulate.trainers.trainer import Trainer
@@ -47,7 +47,7 @@ class PilotGains:
         size = 4 * (model.values + model.shared)
         rng, total = np.random.default_rng([self._seed, 0, 1]), np.zeros((len(x), len(inputs)))
         for _ in range(count):
-            weights = jax.tree.map(np.float64, model.from_standard(model.standard_normal(rng)))
+            weights = as_float64(model.from_standard(model.standard_normal(rng)))
 
             def rows(tile: Floats, weights: list[Stack] = weights) -> Floats:
                 between = functools.partial(_between, model, weights, tile)

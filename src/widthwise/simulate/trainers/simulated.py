@@ -56,7 +56,7 @@ class SimulatedEnsemble(SimulatedFit, PairEnsemble):
         moments = _moments_of(self._probed, False)
         share = sum(each.plus.shape[1] for each in self._probed) / self.count
         errors = [relative_error(m.mean_se, m.variance_se, m.variance) for m in moments]
-        worst = Error(*np.max(errors, axis=0).tolist()).times(share**0.5)
+        worst = Error.largest(errors).times(share**0.5)
         return worst, np.array([each.variance for each in moments])
 
     @functools.cached_property

@@ -82,6 +82,9 @@ class Trainer:
         )
         weights = pad_to(np.sqrt(distinct.counts), rows)[:, None]
         self.objective = Objective(model, reduced, pad_to(distinct.y, rows), weights, ridge or None)
+        # On standardised rows each layer adds about its rates to the NTK, and a third is shared.
+        rates = sum(count * (each.weight_rate + each.bias_rate) for count, each in model.stacks)
+        self.guessed_stiffness = len(x) * rates * model.output_scale**2 / 3 or 1.0
         self.integrator: Integrator
         if isinstance(algorithm, DirectOptimization):
             if ridge:
@@ -167,11 +170,7 @@ class Trainer:
 
     def _cheapest_flow(self, rows: float, ridge: float, tolerance: float) -> Integrator:
         """Corners and a ridge need explicit steps. Sizes choose for the others."""
-        # On standardised rows each layer adds about its rates to the NTK, and a third is shared.
-        rates = sum(
-            count * (each.weight_rate + each.bias_rate) for count, each in self.model.stacks
-        )
-        stiffness = rows * rates * self.model.output_scale**2 / 3 or 1.0
+        stiffness = self.guessed_stiffness
         settling = min(
             _CONDITION[self.has_corner] * rows / stiffness, 8 / ridge if ridge else math.inf
         )

@@ -12,6 +12,7 @@ from widthwise.networks.algorithms import Algorithm, as_algorithm
 from widthwise.networks.mlp import MLP, as_mlp
 from widthwise.prior.kernels import kernels
 from widthwise.training.frozen import FrozenFit
+from widthwise.training.problem import TrainingProblem
 from widthwise.training.tensors.ensemble import TensorEnsemble
 
 _POINTS = 4096
@@ -64,7 +65,7 @@ def interpolation(
         return np.column_stack([at, np.subtract(1, at)]) @ ends
 
     rows = line(s, x)
-    infinite = FrozenFit(net, x, y, algorithm).predict(rows).mean
+    infinite = FrozenFit(TrainingProblem(net, x, y, algorithm)).predict(rows).mean
     linear = cubic = np.zeros_like(infinite)
     if net.widths:
         seed = as_count(seed, "seed", at_least=0)
@@ -78,7 +79,7 @@ def interpolation(
         raise InvalidInput("The NTK is zero midway between the two rows: give the network biases.")
     curvature = float(ntk[:2, :2].mean() / ntk[2, 2] - 1)
     # One point off the centre, with opposite targets, fixes the twist's coefficient.
-    opposite = FrozenFit(net, x, np.array([0.5, -0.5]), algorithm)
+    opposite = FrozenFit(TrainingProblem(net, x, np.array([0.5, -0.5]), algorithm))
     coefficient = (opposite.predict(line([0.75], x)).mean.item() - 1 / 4) * 32 / 3
     bend = np.multiply.outer(-s * (1 - s) * curvature, y[0] + y[1])
     twist = np.multiply.outer(coefficient * s * (1 - s) * (2 * s - 1), y[0] - y[1])

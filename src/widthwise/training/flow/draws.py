@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from widthwise.core.arrays import Floats
+from widthwise.core.arrays import Floats, default_device
 from widthwise.core.linalg import overlap
 from widthwise.core.roots import KernelRoot, fresh_root
 from widthwise.gaussian.tables import pair_averages
@@ -252,7 +252,7 @@ _compiled = functools.cache(jax.jit)
 
 def _run(function: Callable[..., Any], *arguments: Any) -> Any:
     """Compiled on an accelerator. On a CPU NumPy is as fast, with no wait for each new size."""
-    if jax.default_backend() == "cpu":
+    if default_device().platform == "cpu":
         return function(*arguments)
     return jax.device_get(_compiled(function)(*arguments))
 

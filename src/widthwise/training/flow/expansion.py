@@ -25,7 +25,7 @@ from widthwise.networks.mlp import MLP
 from widthwise.prior.response import diagonal_response, response
 from widthwise.training.flow.draws import LayerDraws, Setting, View
 from widthwise.training.flow.time_grid import TimeGrid, decay_span, time_grid
-from widthwise.training.frozen import Modes, flow_gain, symmetric_overlap
+from widthwise.training.frozen import Modes, flow_gain, step_share, symmetric_overlap
 from widthwise.training.projectors import require_smooth
 
 # Up to this rate times the largest eigenvalue, descent has flow's correction to about a tenth.
@@ -53,6 +53,11 @@ def require_room(net: MLP, rows: int) -> None:
     require_memory(job, rows, lambda size: (20 * net.depth + 22) * size**2)
 
 
+def setup_work(net: MLP, rows: int, outputs: int) -> float:
+    """Roughly the nominal core-seconds of the exact terms and of a pilot."""
+    return net.depth * rows**2 * (1.5e-6 + 4e-10 * rows + 3e-7 * outputs)
+
+
 class FlowExpansion:
     """The expansion for given training rows and times.
 
@@ -78,6 +83,7 @@ class FlowExpansion:
         self.modes = modes = Modes(rows, prior.nngp, prior.ntk)
         grid = time_grid(modes, times)
         self.grid = grid = _with_steps(grid, modes, descent) if descent else grid
+        self.step_share = step_share(descent, modes)
         self._nngp_shift = modes.project(prior.nngp_shift)
         self._ntk_shift = modes.project(prior.ntk_shift)
         initial = np.diag(prior.nngp)

@@ -5,10 +5,12 @@ are sampled. That serves every algorithm, but a test row costs rows^3, so it is 
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from widthwise.core.arrays import Floats, blocks, in_float64, root_mean_square
+from widthwise.core.accuracy import probe_rows
+from widthwise.core.arrays import Floats, blocks, in_float64
 from widthwise.core.errors import OutOfRange
 from widthwise.core.linalg import with_variances
 from widthwise.core.repeats import merge_repeats
@@ -18,15 +20,17 @@ from widthwise.gaussian.tables import pair_averages
 from widthwise.networks.algorithms import Algorithm
 from widthwise.networks.mlp import MLP
 from widthwise.prior.response import response
-from widthwise.training.frozen import FrozenMoments, Modes
+from widthwise.routes.sampling import noise_and_correction
+from widthwise.training.frozen import FrozenMoments, Modes, kept_positive, step_share
 from widthwise.training.projectors import projectors, require_moving, require_smooth
 from widthwise.training.tensors.layers import SampledLayers
 from widthwise.training.tensors.terms import TERMS, RowTerms, Wick
 
 MAX_ROWS = 40
 _FEWEST_POINTS, _MOST_POINTS = 256, 1 << 14
-_WORK_PER_ROW = 1.5e7  # points of a scramble, times layers, times rows^3
-_ERROR_SHARE = 0.1
+_WORK = 3e-9  # nominal core-seconds for a point of each scramble, a layer and a row, over rows^3
+_MOST_WORK_A_ROW = 0.05
+_PROBES = 16
 _BLOCK_ENTRIES = 1 << 15
 
 
@@ -36,12 +40,13 @@ class TensorEnsemble(Fit):
     Attributes:
         jitter: The NTK's squared relative noise, where training feels it.
         move: The squared relative travel of the preactivations.
-        points: Sobol points in each scramble; if not given, as many as the error needs.
-        resolved: Whether the standard errors are within a third of the correction, or 1% of the
-            predictive standard deviation, on probe rows between the training rows.
+        points: Sobol points in each scramble.
+        noise, correction: The sizes of both at probe rows.
+        safe: Whether variances are kept positive.
     """
 
     method = "first-order"
+    safe = False
 
     @in_float64
     def __init__(
@@ -51,7 +56,7 @@ class TensorEnsemble(Fit):
         y: Floats,
         algorithm: Algorithm,
         seed: int = 0,
-        points: int | None = None,
+        points: int = _FEWEST_POINTS,
     ) -> None:
         super().__init__(x, y)
         self.net, self.algorithm, self._seed = net, algorithm, seed
@@ -63,40 +68,48 @@ class TensorEnsemble(Fit):
         require_moving(modes.rates)
         self._wick = Wick(modes, projectors(modes.rates, algorithm))
 
-        noise, self.resolved = self._sample(points or _FEWEST_POINTS)
-        affordable = min(_WORK_PER_ROW / (net.depth * len(self._x) ** 3), _MOST_POINTS)
-        wanted = min(2 * _FEWEST_POINTS * (noise / _ERROR_SHARE) ** 2, affordable)
-        if points is None and wanted >= 2 * _FEWEST_POINTS:
-            _, self.resolved = self._sample(1 << int(math.log2(wanted)))
-        self.jitter, self.move = self._diagnostics()
-        self.expansion_parameter = self.jitter + self.move
+        self.step_share = step_share(algorithm, modes)
+        self._sample(points)
+
+    @property
+    def parameter(self) -> float:
+        return self.expansion_parameter
+
+    @property
+    def work(self) -> float:
+        return self._row_work * self.points * (len(self._x) + _PROBES)
+
+    @property
+    def _row_work(self) -> float:
+        return _WORK * self.net.depth * (len(self._x) ** 3 + 1000)
+
+    @in_float64
+    def grow(self, _: int | None, wanted_work: Callable[[], float]) -> None:
+        """Sample again with the points that are wanted, as far as predictions stay quick."""
+        wanted = self.points * wanted_work() / self.work
+        points = min(2 * wanted, _MOST_WORK_A_ROW / self._row_work, _MOST_POINTS)
+        if points >= 2 * self.points:
+            self._sample(1 << int(math.log2(points)))
 
     @in_float64
     def mean(self, x_test: Floats) -> Floats:
         """The mean at checked rows, which has a value even where the variance is negative."""
         return self._marginals(x_test)[0].mean.reshape(len(x_test), *self._output_shape)
 
-    def _sample(self, points: int) -> tuple[float, bool]:
-        """Take the training rows' terms; report the errors as a share of the correction."""
+    def _sample(self, points: int) -> None:
+        """Take the training rows' terms, and judge them at the probes."""
         self.points = points
         terms = self._row_terms(self._layers(self._x), slice(0, len(self._x)))
         basis = self._modes.vectors
         self._training = RowTerms(*(np.einsum("rx...,xa->ra...", t, basis) for t in terms))
-        probes = 0.6 * (self._x + np.roll(self._x, 1, axis=0))[:4]
+        probes = probe_rows(self._x, _PROBES)
         moments, frozen = self._marginals(probes)
         assert moments.terms is not None
-        errors = root_mean_square(moments.mean_se), root_mean_square(moments.variance_se)
-        sizes = (
-            root_mean_square(moments.mean - moments.terms["infinite width"]),
-            root_mean_square(moments.variance - frozen),
-        )
-        floors = (
-            0.01 * root_mean_square(np.sqrt(frozen)) + 1e-12,
-            0.02 * root_mean_square(frozen) + 1e-12,
-        )
-        each = list(zip(errors, sizes, floors, strict=True))
-        share = max(error / max(size, floor / 100) for error, size, floor in each)
-        return share, all(error <= max(size / 3, floor) for error, size, floor in each)
+        shifts = moments.mean - moments.terms["infinite width"], moments.variance - frozen
+        errors, initial = (moments.mean_se, moments.variance_se), np.diag(self._prior.nngp)
+        self.noise, self.correction = noise_and_correction(errors, shifts, frozen, initial)
+        self.jitter, self.move = self._diagnostics()
+        self.expansion_parameter = self.jitter + self.move
 
     def _diagnostics(self) -> tuple[float, float]:
         residuals = np.einsum("aibi->ab", self._wick.residuals)
@@ -116,7 +129,9 @@ class TensorEnsemble(Fit):
         return float(noise / energy) if energy else 0.0, float(move)
 
     def _moments(self, x_test: Floats, covariance: bool) -> Moments:
-        moments, _ = self._marginals(x_test)
+        moments, frozen = self._marginals(x_test)
+        if self.safe:
+            moments = moments._replace(variance=kept_positive(moments.variance, frozen))
         if not covariance:
             return moments
         joint = with_variances(self._covariance(x_test), moments.variance)
