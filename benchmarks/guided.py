@@ -1,65 +1,140 @@
-"""The default of `trained` on ten classes, against a jitted plain loop."""
+"""The posterior where networks learn features: `python -m benchmarks.guided [NAME ...]`.
+
+A name is that of a large job, or of a reference case to race NUTS on. The job "kin8nm" needs that
+table, with a header and the target last, at the path in the environment variable KIN8NM.
+"""
 
 import json
+import os
 import sys
 import time
+from types import SimpleNamespace
 
+import blackjax
 import jax
+import jax.numpy as jnp
 import numpy as np
-from sklearn.datasets import load_digits
+from blackjax.adaptation.step_size import dual_averaging_adaptation
+from sklearn import datasets
 
 import widthwise as ww
-from benchmarks.measure import in_fresh_process, peak_gigabytes, print_table, seconds
-from benchmarks.simulators import plain_loop
+from benchmarks.measure import in_fresh_process, peak_gigabytes, print_table
+from tests.cases import errors, load, network_of
+from widthwise.models.layered import LayeredModel
 
-JOBS = [(200, 2, 128), (1000, 3, 512)]
-TEST_ROWS = 100
-TIMED_STEPS = 40
-# The plain loop may stop once the slowest mode has decayed by e^-3, at the rate 1 / the fastest.
-TIME_CONSTANTS = 3
-
-
-def problem(rows, depth, width):
-    x, y = load_digits(return_X_y=True)
-    order = np.random.default_rng(1).permutation(len(x))
-    x, y = (x[order] - x.mean(axis=0)) / (x - x.mean(axis=0)).std(), np.eye(10)[y[order]]
-    return ww.MLP(depth, width, "relu", bias_variance=0.05), x[:rows], y[:rows], x[-TEST_ROWS:]
+RACES = {case["name"]: case for case in load("proportional")}
+NUTS_WARM_UP = 30
+PATIENCE = float(os.environ.get("PATIENCE", "12"))  # NUTS stops at so many times our time
 
 
-def race(rows, depth, width):
-    net, x, y, x_test = problem(rows, depth, width)
-    found = []
-
-    def ours():
-        found.append(ww.trained(net, x, y).predict(x_test))
-
-    cold = seconds(ours)
-    warm, peak, error = seconds(ours) if cold < 20 else "-", peak_gigabytes(), found[0].error
-    rates = np.linalg.eigvalsh(ww.kernels(net, x).ntk)
-    train = plain_loop(net, x, y, x_test, float(1 / rates[-1]), TIMED_STEPS)
-    jax.block_until_ready(train(jax.random.key(0)))
-    start = time.perf_counter()
-    jax.block_until_ready([train(jax.random.key(key)) for key in range(3)])
-    step = (time.perf_counter() - start) / 3 / TIMED_STEPS
-    # Of n independent networks, the mean is off by 1 / sqrt(n) and the variance by sqrt(2 / n).
-    networks = max(1 / error.worst**2, 2 / error.variance**2)
-    plain = step * TIME_CONSTANTS * rates[-1] / rates[0] * networks
-    job = f"{rows:,} x 10 at {depth} x {width}"
-    return [job, found[0].method, *error, cold, warm, peak, plain, plain / cold]
+def standardised(array):
+    return (array - array.mean(axis=0)) / array.std(axis=0)
 
 
-def main():
-    print("## Training on ten classes\n")
-    print(
-        "Digits, ReLU, to convergence, by default, each in a fresh process. The plain loop is "
-        f"jitted float32 descent. Its time is extrapolated from {3 * TIMED_STEPS} steps, to "
-        f"{TIME_CONSTANTS} time constants of the slowest mode and to as many networks as give the "
-        "same error.\n"
-    )
-    header = ["job", "method", "error, mean", "variance", "cold s", "warm s", "peak GB"]
-    rows = [in_fresh_process("benchmarks.guided", *job) for job in JOBS]
-    print_table([*header, "plain loop s", "ratio, cold"], rows)
+def kin8nm():
+    table = standardised(np.loadtxt(os.environ["KIN8NM"], delimiter=",", skiprows=1))
+    return ww.MLP(3, 1024, "relu"), table[:800, :-1], table[:800, -1], 0.1
+
+
+def digits():
+    x, y = datasets.load_digits(return_X_y=True)
+    x = (x - x.mean(axis=0)) / x.std(axis=0).mean()
+    return ww.MLP(3, 512, "relu"), x[:1000], np.eye(10)[y[:1000]] - 0.1, 0.01
+
+
+def friedman():
+    x, y = datasets.make_friedman1(5000, noise=1.0, random_state=0)
+    return ww.MLP(2, 128, "relu"), standardised(x), standardised(y), 1 / y.var()
+
+
+JOBS = {job.__name__: job for job in (kin8nm, digits, friedman)}
+
+
+def large_job(name):
+    (net, x, y, noise), start = JOBS[name](), (time.perf_counter(), time.process_time())
+    try:
+        fit = ww.posterior(net, x, y, noise=noise)
+        found = [fit.method, "{:.2f}, {:.2f}".format(*fit.error)]
+        print(fit.considered, file=sys.stderr)
+    except ww.OutOfRange as refusal:
+        found = ["refused", "-"]
+        print(refusal, file=sys.stderr)
+    spent = time.perf_counter() - start[0], time.process_time() - start[1]
+    job = f"{name}: {len(x):,} x {y[0].size}, ReLU {net.depth} x {net.width:,}, noise {noise:.2g}"
+    return [job, *found, *spent, peak_gigabytes()]
+
+
+def nuts_draws(case):
+    """The test rows' outputs at each draw of one float32 chain on all the weights, after tuning."""
+    x, y, x_test = (np.float32(case[name]) for name in ("x_train", "y_train", "x_test"))
+    model = LayeredModel.of(network_of(case), x.shape[1:], y[0].size)
+
+    def log_density(weights):
+        misfit = model(model.from_standard(weights), x) - y.reshape(len(y), -1)
+        prior = sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(weights))
+        return -(jnp.sum(misfit**2) / case["noise"] + prior) / 2
+
+    @jax.jit
+    def move(index, state, step):
+        key = jax.random.fold_in(jax.random.key(0), index)
+        state, info = blackjax.nuts(log_density, step, jnp.ones(size)).step(key, state)
+        return state, info.acceptance_rate, model(model.from_standard(state.position), x_test)
+
+    weights = model.standard_normal(np.random.default_rng(0))
+    size, state = model.size, blackjax.nuts.init(weights, log_density)
+    begin, update, settled = dual_averaging_adaptation(0.8)
+    tuning = begin(1e-3)
+    jax.block_until_ready(move(0, state, jnp.float32(1.0)))
+    yield None  # compiled
+    for index in range(1, sys.maxsize):
+        warming = index <= NUTS_WARM_UP
+        step = jnp.exp(tuning.log_step_size) if warming else settled(tuning)
+        state, acceptance, outputs = move(index, state, jnp.float32(step))
+        tuning = update(tuning, acceptance) if warming else tuning
+        yield None if warming else np.asarray(outputs).reshape(-1, *y.shape[1:])
+
+
+def race(name):
+    case, real = RACES[name], RACES[name]["measured"]
+    for _ in range(2):  # the first compiles
+        start = time.process_time()
+        question = network_of(case), case["x_train"], case["y_train"]
+        fit = ww.posterior(*question, noise=case["noise"], method="guided")
+        error = errors(fit.predict(case["x_test"]), real).max()
+        ours = time.process_time() - start
+    chain, draws, reached = nuts_draws(case), [], np.inf
+    next(chain)
+    start = time.process_time()
+    while (theirs := time.process_time() - start) < PATIENCE * ours and reached > error:
+        if (draw := next(chain)) is not None:
+            draws.append(draw)
+            moments = SimpleNamespace(mean=np.mean(draws, axis=0), variance=np.var(draws, axis=0))
+            reached = errors(moments, real).max()
+    ratio = f"{'over ' * bool(reached > error)}{theirs / ours:.0f}x"
+    return [name, ours, float(error), theirs, float(reached) if draws else "tuning", ratio]
+
+
+def main(names):
+    print("## The posterior where networks learn features\n")
+    if jobs := [name for name in names if name in JOBS]:
+        print("The default fit, with compilation, each in a fresh process.\n")
+        print_table(
+            ["job", "method", "stated error", "seconds", "processor seconds", "peak memory (GB)"],
+            [in_fresh_process("benchmarks.guided", "--job", name) for name in jobs],
+        )
+    if races := [name for name in names if name in RACES]:
+        print(
+            '`method="guided"`, fit and predict, beside BlackJAX\'s NUTS on the plain weights, in '
+            "processor seconds without compilation. An error is the larger of the two, against "
+            f"long exact chains. NUTS stops at our error, or at {PATIENCE:g} times our time.\n"
+        )
+        header = ["case", "guided (s)", "its error", "NUTS (s)", "its error", "ratio"]
+        print_table(header, [race(name) for name in races])
 
 
 if __name__ == "__main__":
-    print(json.dumps(race(*map(int, sys.argv[1:])))) if len(sys.argv) > 1 else main()
+    if sys.argv[1:2] == ["--job"]:
+        print(json.dumps(large_job(sys.argv[2])))
+    else:
+        available = [name for name in JOBS if name != "kin8nm" or "KIN8NM" in os.environ]
+        main(sys.argv[1:] or [*available, *RACES])

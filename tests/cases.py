@@ -65,3 +65,11 @@ def true_error(prediction, real, infinite_variance=None, networks=np.inf):
         for name, power in (("mean", 1), ("variance", 2))
     )
     return [float(np.sqrt(max(square, 0))) for square in squares]
+
+
+def errors(found, real):
+    """A prediction's errors in mean and variance, less the noise of the `real` values by name."""
+    variance = np.array(real["variance"])
+    shifts = ((found.mean - real["mean"]) ** 2 - np.square(real["mean_se"])) / variance
+    spreads = ((found.variance - variance) ** 2 - np.square(real["variance_se"])) / variance**2
+    return np.sqrt(np.maximum([shifts.mean(), spreads.mean()], 0))

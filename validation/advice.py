@@ -36,7 +36,7 @@ def recovery():
             x = rng.normal(size=(96, 3))
             y = simulate.network(teacher, 3, seed=seed)(x)[:, 0]
             y += 0.03 * y.std() * rng.normal(size=len(y))
-            advice = advise(DEFAULT, x, y, depths=(1, 2), widths=(256, 1024))
+            advice = advise(DEFAULT, x, y, depths=(1, 2), widths=(256, 1024), budget=0)
             ties.append([tie.activation for tie in advice.ties])
         first, tied = sum(t[0] == activation for t in ties), sum(activation in t for t in ties)
         rows.append([activation, first, tied, float(np.mean([len(set(t)) for t in ties]))])
@@ -63,7 +63,7 @@ def held_out(folder):
         order = np.random.default_rng(0).permutation(len(x))
         train, test = np.split(order, [min(len(x) * 4 // 5, ROWS)])
         data = standardise(x[train], y[train])
-        best = advise(DEFAULT, data.x, data.y).best
+        best = advise(DEFAULT, data.x, data.y, budget=0).best
         chosen = Settings(depth=best.net.depth, width=best.net.width, activation=best.activation)
         advised, default = (
             log_density(y[None, test], *Regression(settings, x[train], y[train]).predict(x[test]))

@@ -12,6 +12,7 @@ import numpy as np
 
 import widthwise as ww
 from benchmarks.measure import print_table
+from tests.cases import errors
 from validation.posterior_cases import draw_case, real_networks
 from widthwise.bayes.corrected import THRESHOLD, Remainder, Resummed
 from widthwise.bayes.problem import as_problem
@@ -33,13 +34,6 @@ class Outcome(NamedTuple):
     limit: np.ndarray
 
 
-def errors(found, real):
-    """Root mean square, in standard deviations and in proportion, less the simulator's noise."""
-    mean = ((found.mean - real.mean) ** 2 - real.mean_se**2) / real.variance
-    variance = ((found.variance - real.variance) ** 2 - real.variance_se**2) / real.variance**2
-    return np.sqrt(np.maximum([mean.mean(), variance.mean()], 0.002**2))
-
-
 @in_float64
 def outcome(case):
     """Method "resummed" with no threshold; None for a case that cannot be judged."""
@@ -49,7 +43,10 @@ def outcome(case):
     remainder.expansion.refine(as_demand(None, 0))
     fit = Resummed(remainder)
     limit = ww.posterior(case.net, case.x, case.y, noise=case.noise, method="infinite")
-    found = (errors(each.predict(case.x_test), real) for each in (fit, limit))
+    found = (
+        np.maximum(errors(each.predict(case.x_test), real._asdict()), 0.002)
+        for each in (fit, limit)
+    )
     return Outcome(fit.expansion_parameter, *found)
 
 

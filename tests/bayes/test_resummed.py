@@ -6,7 +6,7 @@ import pytest
 import widthwise as ww
 from tests.cases import each_case, load, network_of
 from tests.margins import averaged, rms
-from widthwise.bayes.corrected import THRESHOLD, Remainder, Resummed
+from widthwise.bayes.corrected import Remainder, Resummed
 from widthwise.bayes.evidence import log_evidence
 from widthwise.bayes.problem import as_problem
 from widthwise.core.arrays import in_float64
@@ -42,15 +42,6 @@ def test_matches_real_networks(case, seed):
         assert fit.log_evidence == pytest.approx(real["log_evidence"], abs=0.05)
 
 
-def test_hands_over_to_real_networks(seed):
-    found, real = posterior_of(NARROW, seed=seed).predict(NARROW["x_test"]), NARROW["measured"]
-    assert found.method == "simulated"
-    assert found.expansion_parameter > THRESHOLD
-    for name in ("mean", "variance"):
-        error = np.hypot(getattr(found, f"{name}_se"), real[f"{name}_se"])
-        assert rms((getattr(found, name) - real[name]) / error) < 2
-
-
 @pytest.mark.parametrize("options", [{"method": "resummed"}, {"budget": 0.01, "tolerance": 0.05}])
 def test_a_refusal_names_a_width_that_works(options, seed):
     with pytest.raises(ww.OutOfRange, match=r"expansion parameter.*a width of") as refusal:
@@ -69,7 +60,7 @@ def test_the_size_that_a_memory_refusal_names_fits(monkeypatch):
 
 def test_a_residual_refusal_does_not_advise_the_method_that_failed():
     with pytest.raises(ww.OutOfRange, match="residual") as refusal:
-        ww.posterior(ww.MLP(2, 10**5, residual=0.5), X, Y, noise=0.1, budget=1)
+        ww.posterior(ww.MLP(2, 10**5, residual=0.5), X, Y, noise=0.1, budget=0)
     assert "auto" not in str(refusal.value)
 
 

@@ -34,7 +34,9 @@ def test_verify(table, learning, tmp_path, capsys):
 def test_advise(table, tmp_path, capsys, monkeypatch):
     small = functools.partial(advice.advise, activations=["linear"], depths=[1])
     monkeypatch.setattr(advice, "advise", small)
-    assert run(["advise", *table, "--json", "--plot", str(tmp_path / "a.png")]) == 0
+    assert (
+        run(["advise", *table, "--budget", "0", "--json", "--plot", str(tmp_path / "a.png")]) == 0
+    )
     record = json.loads(capsys.readouterr().out)
     assert record["best"]["activation"] == "erf" and (tmp_path / "a.png").exists()
     assert 10 < record["best"]["noise"] < 200 and record["yours"]["width"] == 1024

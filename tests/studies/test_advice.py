@@ -13,7 +13,7 @@ from widthwise.studies.advice.report import advise
 from widthwise.studies.advice.sweep import _MOST_SAMPLES
 
 NET = ww.MLP(1, 128, "erf")
-GRID = {"activations": ["linear"], "depths": [1, 2], "widths": [64, 256]}
+GRID = {"activations": ["linear"], "depths": [1, 2], "widths": [64, 256], "budget": 0}
 RNG = np.random.default_rng(0)
 X, JITTER = 1.5 * RNG.normal(size=(60, 3)), 0.05 * RNG.normal(size=60)
 CURVED = simulate.network(NET.replace(bias_variance=0.5), 3)(X)[:, 0] + JITTER
@@ -58,6 +58,14 @@ def test_a_network_beyond_theory_is_never_recommended():
     assert "does not hold" in str(advice) and "?" in advice.table()[1][0][2]
     ax = plot_advice(advice, ax=new_figure()[1][0])
     assert len(ax.get_yticklabels()) == 4
+
+
+def test_real_networks_judge_yours_where_theory_cannot(seed):
+    grid = {"activations": [], "depths": [], "widths": []}
+    advice = advise(ww.MLP(2, 24, residual=0.5), X[:12], CURVED[:12], budget=6, seed=seed, **grid)
+    yours, limit = advice.yours, next(c for c in advice.ranking if c.net.is_infinite)
+    assert yours.guided and yours.trusted and "real ones judged" in str(advice)
+    assert 0 < abs(yours.log_evidence - limit.log_evidence) < 2 and 0 < yours.error < 1
 
 
 def test_criticality_matches_the_gradients_of_real_networks(seed):

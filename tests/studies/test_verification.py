@@ -18,12 +18,11 @@ def test_exact_theory_agrees_and_infinite_width_does_not(seed):
     assert set(result.seconds) == {"infinite", "finite", "real"}
 
 
-def test_real_networks_never_stand_in_for_theory(seed):
+def test_guided_networks_are_checked_where_there_is_no_theory(seed):
     case = next(case for case in load("trained_ensembles") if case["activation"] == "relu")
     result = verify(network_of(case), *plain.data_of(case), samples=600, seed=seed)
-    assert result.finite is None and result.refusal in result.verdict()
-    assert "budget" not in result.verdict()
-    assert result.real.method == "simulated" and result.gap("infinite").variance > 0.03
+    assert (result.finite.method, result.real.method) == ("guided", "simulated")
+    assert result.gap("infinite").variance > 0.03
 
 
 @pytest.mark.parametrize(

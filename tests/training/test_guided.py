@@ -7,9 +7,9 @@ import widthwise as ww
 from tests.cases import load, network_of, true_error
 from widthwise.core.arrays import in_float64
 from widthwise.layers import Conv, Dense, Flatten, Residual
+from widthwise.networks.narrowing import narrowed
 from widthwise.routes.route import as_demand
 from widthwise.simulate.trainers.pairs import Pairs
-from widthwise.training.guided.narrowing import narrowed
 from widthwise.training.guided.pooling import Deviations, Pooling
 from widthwise.training.guided.steps import GuidedSteps
 from widthwise.training.problem import TrainingProblem

@@ -1,21 +1,27 @@
-"""The finite-width evidence alone: quick, and smooth enough to compare and to optimise."""
+"""The finite-width evidence alone, to compare networks by and to optimise."""
 
+import contextlib
+from concurrent.futures import Executor
 from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
 from widthwise.bayes.corrected import THRESHOLD, Remainder, Resummed
+from widthwise.bayes.first_order.expansion import pilot_work
+from widthwise.bayes.guided.evidence import along_noise
 from widthwise.bayes.infinite import InfiniteWidth
-from widthwise.bayes.problem import as_problem, require_one_regime
+from widthwise.bayes.problem import Problem, as_problem, require_one_regime
 from widthwise.bayes.scale_mixture import deep_linear_posterior, is_exactly_solved
 from widthwise.core.arrays import in_float64
-from widthwise.core.checks import as_count
-from widthwise.core.results import Posterior
+from widthwise.core.checks import as_count, as_number
+from widthwise.core.errors import OutOfRange
+from widthwise.core.executors import as_executor
 from widthwise.networks.network import Network
+from widthwise.routes.route import BUDGET
 
 
 class Evidence(NamedTuple):
-    """A log evidence and its standard error; `trusted` says whether theory holds for it."""
+    """A log evidence and its standard error. Theory's is not `trusted` out of its range."""
 
     value: float
     error: float
@@ -25,27 +31,62 @@ class Evidence(NamedTuple):
 
 @in_float64
 def log_evidence(
-    net: Network, x: ArrayLike, y: ArrayLike, *, noise: float, seed: int = 0
+    net: Network,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    noise: float,
+    budget: float = BUDGET,
+    seed: int = 0,
+    executor: Executor | None = None,
 ) -> Evidence:
-    """The log evidence of method "resummed", from a small, fixed sample of neurons.
+    """The log evidence of method "resummed" where that holds, and otherwise of method "guided".
 
-    At one seed the sample follows the network's variances, the noise and the data smoothly, so
-    differences between nearby problems are far more accurate than `error`. A finite network
-    that is no MLP gets that of real networks, which takes far longer.
+    Theory's is from a small, fixed sample of neurons. At one seed that follows the network's
+    variances, the noise and the data smoothly, so differences between nearby problems are far more
+    accurate than `error`.
+
+    Args:
+        budget: The nominal core-seconds that real networks may take. If they need more, as they
+            do with 0, the answer is theory's, even out of its range.
+
+    Raises:
+        OutOfRange: Theory cannot read the network, and real networks pass the budget.
     """
     problem, seed = as_problem(net, x, y, noise), as_count(seed, "seed", at_least=0)
+    budget, executor = as_number(budget, "budget", at_least=0, infinite=True), as_executor(executor)
     require_one_regime(net)
-    fit: Posterior
     if net.is_infinite:
-        fit = InfiniteWidth(problem)
-    elif not problem.has_theory:
-        from widthwise import simulate  # slow to import
+        return Evidence(InfiniteWidth(problem).log_evidence, 0.0, 0.0, True)
+    if is_exactly_solved(problem):
+        return Evidence(deep_linear_posterior(problem).log_evidence, 0.0, 0.0, True)
+    guess = None
+    if problem.has_theory and not budget:
+        return _by_theory(problem, seed)
+    slow = problem.has_theory and pilot_work(problem.mlp, len(problem.x)) > max(budget, BUDGET)
+    if problem.has_theory and not slow:
+        with contextlib.suppress(OutOfRange):  # as for residual connections
+            if (guess := _by_theory(problem, seed)).trusted:
+                return guess
+    try:
+        size = guess.expansion_parameter if guess else 0.0
+        return Evidence(*by_chains(problem, seed, executor, budget), size, True)
+    except OutOfRange:
+        if guess or slow:
+            return guess or _by_theory(problem, seed)
+        raise
 
-        real = simulate.posterior(net, x, y, noise=noise, draws=400, seed=seed)
-        return Evidence(real.log_evidence, real.log_evidence_se, 0.0, True)
-    elif is_exactly_solved(problem):
-        fit = deep_linear_posterior(problem)
-    else:
-        fit = Resummed(Remainder(problem, seed, smooth=True))
-    trusted = not isinstance(fit, Resummed) or fit.expansion_parameter <= THRESHOLD
-    return Evidence(fit.log_evidence, fit.log_evidence_se, fit.expansion_parameter, trusted)
+
+def by_chains(
+    problem: Problem, seed: int, executor: Executor | None, budget: float
+) -> tuple[float, float]:
+    """The log evidence of method "guided" and its standard error, without its posterior."""
+    target = problem.target()
+    target.calibrate()
+    return along_noise(target, seed, executor, budget)
+
+
+def _by_theory(problem: Problem, seed: int) -> Evidence:
+    fit = Resummed(Remainder(problem, seed, smooth=True))
+    size = fit.expansion_parameter
+    return Evidence(fit.log_evidence, fit.log_evidence_se, size, size <= THRESHOLD)

@@ -10,6 +10,15 @@ from widthwise.core.results import Moments
 from widthwise.prior.kernels import kernel_diagonals, nngp
 
 
+def require_room(problem: Problem, test_rows: int) -> None:
+    """Refuse a kernel that cannot fit in memory beside a block of so many test rows."""
+    # Without noise, a singular kernel needs a basis of its span beside the factor.
+    matrices = 1.2 if problem.noise else 4.0
+    require_host_memory(
+        "The posterior", len(problem.x), lambda rows: rows * (matrices * rows + 3 * test_rows)
+    )
+
+
 class InfiniteWidth(TheoryPosterior):
     """With C = K + noise I: mean k.C^-1 y, covariance K_test - k.C^-1 k."""
 
@@ -17,13 +26,7 @@ class InfiniteWidth(TheoryPosterior):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        # Without noise, a singular kernel needs a basis of its span beside the factor.
-        matrices = 1.2 if problem.noise else 4.0
-        require_host_memory(
-            "The posterior",
-            self._rows,
-            lambda rows: rows * (matrices * rows + 3 * self._block_rows),
-        )
+        require_room(problem, self._block_rows)
         self.solver = KernelSolver(nngp(problem.net, problem.x), problem.noise, overwrite=True)
         self._white_targets = self.solver.whiten(problem.targets)
         self.log_evidence = self.solver.log_density(problem.targets)

@@ -8,7 +8,9 @@ from widthwise.bayes.corrected import FirstOrder
 from widthwise.bayes.infinite import InfiniteWidth
 from widthwise.bayes.large_depth.posterior import LargeDepth
 from widthwise.bayes.problem import as_problem, require_one_regime
-from widthwise.bayes.routes.networks import SimulatedRoute
+from widthwise.bayes.routes.guided import GuidedRoute
+from widthwise.bayes.routes.infinite import InfiniteRoute
+from widthwise.bayes.routes.simulated import SimulatedRoute
 from widthwise.bayes.routes.theory import ResummedRoute
 from widthwise.core.arrays import in_float64
 from widthwise.core.checks import as_choice, as_count
@@ -21,7 +23,7 @@ from widthwise.prior.kernels import kernel_diagonals
 from widthwise.routes.choice import alone, answer
 from widthwise.routes.route import BUDGET, as_demand, exact
 
-METHODS = ("auto", "resummed", "first-order", "large-depth", "simulated", "infinite")
+METHODS = ("auto", "resummed", "first-order", "large-depth", "guided", "simulated", "infinite")
 
 
 @in_float64
@@ -43,9 +45,9 @@ def posterior(
     Args:
         noise: The variance of the Gaussian likelihood; 0 is allowed.
         method: "auto" is "resummed" theory where that meets the tolerance quickly, and otherwise
-            the cheapest that does. "simulated" is exact chains, "first-order" the 1/width formula
-            as it stands, "large-depth" its closed form for a `ShapedMLP`, and "infinite" the
-            Gaussian process.
+            the cheapest that does. "guided" is short chains on real networks, "simulated" exact
+            ones, "first-order" the 1/width formula as it stands, "large-depth" its closed form for
+            a `ShapedMLP`, and "infinite" the Gaussian process.
         tolerance: The `error` wanted. By default 0.1, or up to 0.25 if the budget allows no better.
         budget: The nominal core-seconds that real networks may take; 0 forbids them.
         effort: Multiplies the number of neurons that theory samples: 4 halves the standard errors.
@@ -74,8 +76,11 @@ def posterior(
         return alone(FirstOrder(problem, seed, demand))
     if problem.has_theory and has_closed_form(problem.mlp.phi):
         kernel_diagonals(problem.net, problem.x)  # a row that blows up does so in real networks too
+    guided = GuidedRoute(problem, demand, seed, executor, named=method != "auto")
     routes = [
         ResummedRoute(problem, demand, seed, named=method != "auto"),
-        SimulatedRoute(problem, demand, seed, executor),
+        guided,
+        SimulatedRoute(guided),
+        InfiniteRoute(guided),
     ]
     return answer(method, routes, demand)

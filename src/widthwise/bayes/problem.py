@@ -13,6 +13,7 @@ from widthwise.core.results import Posterior
 from widthwise.networks.activations import LINEAR
 from widthwise.networks.mlp import MLP, mlp_of
 from widthwise.networks.network import Network, as_network, require_outputs
+from widthwise.simulate.sampling.target import Target
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class Problem:
     def targets(self) -> Floats:
         """`y` as (rows, outputs), whatever form the user gave it."""
         return self.y.reshape(len(self.y), -1)
+
+    def target(self) -> Target:
+        """What chains on real networks sample."""
+        return Target(self.net, self.x, self.y, self.noise)
 
     @property
     def has_theory(self) -> bool:

@@ -15,6 +15,7 @@ def advise(
     train: options.Train,
     target: options.Target,
     rows: Annotated[int, Option(min=2, help="At most this many rows are sampled.")] = 300,
+    budget: options.Budget = None,
     scheduler: options.Scheduler = None,
     plot: options.Plot = None,
     json: options.Json = False,
@@ -46,6 +47,7 @@ def advise(
 
     with dask_executor(scheduler) as executor:
         from widthwise.cli.comparison import numeric_targets
+        from widthwise.routes.route import BUDGET
         from widthwise.studies.advice import report as study
         from widthwise.tables.fitting.planning import Settings
         from widthwise.tables.fitting.standardising import standardise
@@ -56,7 +58,14 @@ def advise(
         unit = float(data.targets.scale[0]) or 1.0
         noise = noise and noise / unit**2
         advice = study.advise(
-            net, data.x, data.y, noise=noise, rows=rows, seed=seed, executor=executor
+            net,
+            data.x,
+            data.y,
+            noise=noise,
+            rows=rows,
+            budget=BUDGET if budget is None else budget,
+            seed=seed,
+            executor=executor,
         )
     output.remark(*table.remarks)
     if advice.rows < len(data.x):
@@ -89,6 +98,7 @@ def _record(advice: "Advice", unit: float) -> dict[str, Any]:
             "log_evidence_se": c.error,
             "expansion_parameter": size if math.isfinite(size := c.expansion_parameter) else None,
             "trusted": bool(c.trusted),
+            "guided": c.guided,
             "tied": c in ties,
         }
         for c in advice.ranking

@@ -1,4 +1,4 @@
-"""A verification on a sample of a table, as a report, a JSON record and a picture."""
+"""A verification on a table, as a report, a JSON record and a picture."""
 
 import math
 from concurrent.futures import Executor
@@ -11,7 +11,7 @@ from widthwise.cli.answers import describe_network, network_record
 from widthwise.core.arrays import Floats
 from widthwise.core.results import Prediction
 from widthwise.networks.algorithms import GradientFlow
-from widthwise.studies.verification import FEWEST_SAMPLES, affordable_samples, verify
+from widthwise.studies.verification import least_work, verify
 from widthwise.tables.fitting.calibration import class_targets
 from widthwise.tables.fitting.planning import Settings, make_plan
 from widthwise.tables.reading.table import Table
@@ -19,8 +19,8 @@ from widthwise.tables.reading.table import Table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Few enough rows for real networks to be precise.
-_ROWS = (48, 24, 12, 6)
+# A table is halved until real networks can check it in this many core-seconds: half a minute.
+_MOST_WORK, _FEWEST_ROWS = 60.0, 6
 _TEST_ROWS = 16
 _ROWS_SHOWN = 6
 
@@ -34,7 +34,7 @@ def numeric_targets(table: Table) -> Floats:
 
 
 class Comparison:
-    """Chooses a sample and a network that real networks can check quickly, and checks them."""
+    """Checks a network on a table, or on as large a sample of it as real networks can afford."""
 
     def __init__(
         self,
@@ -48,20 +48,22 @@ class Comparison:
         rng = np.random.default_rng(settings.seed)
         order, targets = rng.permutation(len(training.x)), numeric_targets(training)
         self.testing = testing.take(np.sort(rng.permutation(len(testing.x))[:_TEST_ROWS]))
-        for count in _ROWS if rows is None else (rows,):
-            sample = np.sort(order[:count])
-            self.plan = plan = make_plan(
-                settings,
-                training.x[sample],
-                targets[sample],
-                shared_scale=training.schema.classes is not None,
-            )
+        classes = training.schema.classes is not None
+        affordable = min(rows or len(order), len(order))
+        for _ in range(2):  # a sample's own plan may differ a little from the table's
+            sample = np.sort(order[:affordable])
+            plan = make_plan(settings, training.x[sample], targets[sample], shared_scale=classes)
             learning: dict[str, Any] = {"noise": plan.noise, "algorithm": None}
             if plan.stop:
                 learning = {"noise": None, "algorithm": GradientFlow(plan.stop.time)}
-            problem = plan.net, plan.data.x, plan.data.y
-            if affordable_samples(*problem, **learning) >= FEWEST_SAMPLES:
+            problem = net, x, y = plan.net, plan.data.x, plan.data.y
+            while rows is None and affordable >= 2 * _FEWEST_ROWS:
+                if least_work(net, x[:affordable], y[:affordable], **learning) <= _MOST_WORK:
+                    break
+                affordable //= 2
+            if affordable == len(sample):
                 break
+        self.plan = plan
         self.result = verify(
             *problem,
             plan.data.inputs.apply(self.testing.x),
@@ -71,9 +73,10 @@ class Comparison:
             seed=settings.seed,
             executor=executor,
         )
+        used = f"a sample of {len(x):,} of" if len(x) < len(order) else "all"
         self.remarks = [
-            f"Learned from a sample of {len(plan.data.x):,} of {len(training.x):,} rows (see "
-            f"--rows), and compared at {len(self.testing.x)} held-out rows."
+            f"Learned from {used} {len(order):,} rows (see --rows), and compared at "
+            f"{len(self.testing.x)} held-out rows."
         ]
 
     def record(self) -> dict[str, Any]:
@@ -94,6 +97,7 @@ class Comparison:
             "time": stop.time if stop and math.isfinite(stop.time) else None,
             "network": network_record(self.plan),
             "expansion_parameter": result.finite and result.finite.expansion_parameter,
+            "error": result.finite and result.finite.error._asdict(),
         }
 
     def report(self) -> None:
@@ -101,11 +105,10 @@ class Comparison:
         result, stop = self.result, self.plan.stop
         learning = f"gradient flow to time {stop.time:.3g}" if stop else "Bayesian posterior"
         print(f"Network   {describe_network(self.plan)}")
-        print(f"Learning  {learning}, from a sample of {len(self.plan.data.x):,} rows")
+        print(f"Learning  {learning}, from {len(self.plan.data.x):,} rows")
         if finite := result.finite:
-            print(
-                f"Method    {finite.method}, expansion parameter {finite.expansion_parameter:.2g}"
-            )
+            stated = "{:.1%} in the mean and {:.1%} in the variance".format(*finite.error)
+            print(f"Method    {finite.method}, which states errors of {stated}")
         names = {name: f"{name} width" for name in result.theories} | {"real": "real networks"}
         columns = [self._cells(name) for name in names]
         print("\nThe first output at some held-out rows, as mean ± standard deviation:")

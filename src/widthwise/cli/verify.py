@@ -11,7 +11,7 @@ def verify(
     train: options.Train,
     target: options.Target,
     rows: Annotated[
-        int | None, Option(min=2, help="Training rows to sample.  [default: at most 48]")
+        int | None, Option(min=2, help="Training rows to sample.  [default: all, if affordable]")
     ] = None,
     samples: Annotated[
         int | None,
@@ -38,7 +38,7 @@ def verify(
     missing: options.Missing = None,
     categorical: options.Categorical = None,
 ) -> None:
-    """Check the theory against real networks, on a sample of a table."""
+    """Check the finite-width answer against real networks, on a table."""
     from widthwise.core.executors import dask_executor
     from widthwise.tables.reading.columns import Instructions
     from widthwise.tables.reading.table import read_training_table

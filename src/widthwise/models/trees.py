@@ -24,6 +24,10 @@ def select(condition: Array, if_true: Any, if_false: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
+def cast(tree: Any, dtype: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)
+
+
 def as_float64(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.astype(jnp.float64), tree)
 

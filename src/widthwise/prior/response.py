@@ -113,7 +113,7 @@ def require_plain_layers(net: MLP) -> None:
     if net.residual and net.depth > 1:
         raise OutOfRange(
             "The 1/width formulas need independent layers, which residual connections are not: "
-            'use ww.simulate or method="infinite".'
+            "real networks are needed."
         )
 
 

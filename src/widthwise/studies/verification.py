@@ -1,4 +1,4 @@
-"""Infinite width, finite-width theory and real networks, side by side."""
+"""Infinite width, the finite-width answer and real networks, side by side."""
 
 import functools
 import math
@@ -21,12 +21,13 @@ from widthwise.networks.algorithms import Algorithm
 from widthwise.networks.network import Network, as_network, require_finite
 from widthwise.training.trained import trained
 
-WORK = 20.0  # nominal core-seconds of real networks, by default
+_WORK = 20.0  # nominal core-seconds of real networks, by default
 _LONGEST_WORK = 240.0  # where the default stops: two minutes on two cores
-FEWEST_SAMPLES = 256
+_FEWEST_SAMPLES = 256
 _MOST_SAMPLES = 16_000
 # A root mean square of this many standard errors is more than chance gives even to a single row.
 _AGREES = 2.5
+_ALWAYS_SHOWN = ("infinite", "simulated")
 
 
 class Gap(NamedTuple):
@@ -53,7 +54,7 @@ class Verification:
     """Three predictions for the same test rows.
 
     Attributes:
-        finite: None if theory refused, and then `refusal` says why.
+        finite: None if it was refused, and then `refusal` says why.
         samples: The number of real networks, or of draws from their posterior.
         seconds: The wall time of "infinite", "finite" and "real", with any compilation.
     """
@@ -95,11 +96,13 @@ class Verification:
         infinite = self.gap("infinite")
         if self.finite is None:
             outcome = "agree with" if infinite.agrees else "differ from"
-            return f"Real networks {outcome} infinite width. Theory has no answer: {self.refusal}"
+            return (
+                f"Real networks {outcome} infinite width. There is no other answer: {self.refusal}"
+            )
         finite = self.gap("finite")
         if finite.agrees and infinite.agrees:
             return (
-                "Both theories agree with real networks. To tell them apart takes more samples, "
+                "Both widths agree with real networks. To tell them apart takes more samples, "
                 "or a narrower network."
             )
         if finite.agrees:
@@ -109,8 +112,9 @@ class Verification:
             for name in ("mean", "variance")
         )
         return (
-            f"Real networks resolve an error in finite-width theory: its mean is off by {mean} of "
-            f"a standard deviation, and its variance by {variance}."
+            f'Real networks resolve an error in method "{self.finite.method}": its mean is off by '
+            f"{mean} of a standard deviation, and its variance by {variance}. It states "
+            f"{self.finite.error.mean:.1%} and {self.finite.error.variance:.1%}."
         )
 
     def __repr__(self) -> str:
@@ -137,7 +141,7 @@ def verify(
     """Check theory against real networks: the posterior if `noise` is given, otherwise training.
 
     Args:
-        method: The finite-width theory. It never hands over to real networks here.
+        method: That of the finite-width answer. The simulator never stands in for it.
         samples: How many real networks, or draws. By default about 20 core-seconds of them,
             and a job that would pass a few minutes is refused.
         executor: Where the real networks run.
@@ -148,18 +152,18 @@ def verify(
         raise InvalidInput(
             "Give a noise, for the posterior, or an algorithm, for training: not both."
         )
-    if method == "infinite":
-        raise InvalidInput("Infinite width is always shown: choose a finite-width method.")
+    if method in _ALWAYS_SHOWN:
+        raise InvalidInput(f'Method "{method}" is always shown: choose another, to check it.')
     budget = math.inf
     if samples is None:
         budget = _LONGEST_WORK
-        if (work := FEWEST_SAMPLES * _sample_work(net, x, y, noise, algorithm)) > budget / 2:
+        if (work := least_work(net, x, y, noise=noise, algorithm=algorithm)) > budget / 2:
             raise OutOfRange(
-                f"Even {FEWEST_SAMPLES} real networks would take about {work:,.0f} core-seconds: "
+                f"Even {_FEWEST_SAMPLES} real networks would take about {work:,.0f} core-seconds: "
                 "use fewer rows or a smaller network, or give the number of samples to wait for."
             )
-        affordable = affordable_samples(net, x, y, noise=noise, algorithm=algorithm)
-        samples = min(max(affordable, FEWEST_SAMPLES), _MOST_SAMPLES)
+        affordable = int(_FEWEST_SAMPLES * _WORK / work) // 128 * 128
+        samples = min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES)
     samples, seconds = as_count(samples, "samples"), {}
 
     def timed(name: str, learn: Callable[..., Fit], **options: Any) -> Prediction:
@@ -178,23 +182,23 @@ def verify(
         real = functools.partial(simulate.posterior, noise=noise, draws=samples)
     infinite, finite, refusal = timed("infinite", theory, method="infinite"), None, None
     try:
-        finite = timed("finite", theory, method=method, budget=0)
+        found = timed("finite", theory, method=method, executor=executor)
+        if found.method in _ALWAYS_SHOWN:
+            refusal = f'the default is method "{found.method}" here.'
+        else:
+            finite = found
     except OutOfRange as error:
         refusal = str(error)
     truth = timed("real", real, executor=executor, budget=budget)
     return Verification(infinite, finite, truth, samples, seconds, refusal)
 
 
-def affordable_samples(
+def least_work(
     net: Network, x: ArrayLike, y: ArrayLike, *, noise: float | None, algorithm: Algorithm | None
-) -> int:
-    """How many real networks or draws the default work buys, in multiples of 128."""
-    return int(WORK / _sample_work(net, x, y, noise, algorithm)) // 128 * 128
-
-
-def _sample_work(
-    net: Network, x: ArrayLike, y: ArrayLike, noise: float | None, algorithm: Algorithm | None
 ) -> float:
+    """That of the fewest real networks, or draws, that make a check."""
     if noise is None:
-        return simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000) / 1000
-    return simulate.posterior_work(net, x, y, noise=noise, draws=1000) / 1000
+        work = simulate.trained_work(net, x, y, algorithm=algorithm, networks=1000)
+    else:
+        work = simulate.posterior_work(net, x, y, noise=noise, draws=1000)
+    return work * _FEWEST_SAMPLES / 1000

@@ -15,8 +15,9 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from widthwise.core.arrays import Floats, blocks, in_float64, pad_to
+from widthwise.core.compilation import bounded_jit
 from widthwise.core.executors import stop_if_abandoned
-from widthwise.models.trees import moved
+from widthwise.models.trees import cast, moved
 from widthwise.simulate.sampling.marginal import Observations, Position, force, log_likelihood
 from widthwise.simulate.sampling.target import Target
 
@@ -99,7 +100,7 @@ def walk(
     return Walk(chain, np.concatenate(likelihoods), kept)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(bounded_jit, static_argnums=0)
 def _moves(fast: bool, data: Observations, start: tuple, moves: tuple, count: Array) -> tuple:
     """The first `count` of a block of moves: a small problem would be slow one call at a time."""
 
@@ -120,7 +121,7 @@ def _moves(fast: bool, data: Observations, start: tuple, moves: tuple, count: Ar
         return (position, figures), trace
 
     settings, momenta, _ = moves
-    blank = jnp.zeros(len(settings)), _cast(jax.tree.map(jnp.zeros_like, momenta), jnp.float16)
+    blank = jnp.zeros(len(settings)), cast(jax.tree.map(jnp.zeros_like, momenta), jnp.float16)
     return jax.lax.fori_loop(0, count, move, (start, blank))
 
 
@@ -138,11 +139,11 @@ def _transition(
     from blackjax.mcmc.integrators import IntegratorState
 
     precision = jnp.float32 if fast else jnp.float64
-    rough_data = _cast(data, precision)
+    rough_data = cast(data, precision)
 
     def kick_and_rotate(index: Array, state: tuple) -> tuple[Position, Position]:
         q, p = state
-        p = moved(p, force(rough_data, _cast(q, precision)), power * step)
+        p = moved(p, force(rough_data, cast(q, precision)), power * step)
         return _rotated(q, p, jnp.where(index == steps - 1, step / 2, step))
 
     # BlackJAX carries a gradient beside each state. This integrator needs none, and keeps the
@@ -157,7 +158,7 @@ def _transition(
 
     propose = hmc_proposal(trajectory, _half_square, step, 1)
     key = jax.random.wrap_key_data(key, impl="threefry2x32")
-    end, info, _ = propose(key, state_at(*_cast(start, jnp.float64)))
+    end, info, _ = propose(key, state_at(*cast(start, jnp.float64)))
     return end.position, end.logdensity_grad, info.acceptance_rate
 
 
@@ -171,7 +172,3 @@ def _rotated(q: Position, p: Position, angle: Array) -> tuple[Position, Position
 
 def _half_square(tree: Any, position: Any = None) -> Any:
     return sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(tree)) / 2
-
-
-def _cast(tree: Any, dtype: Any) -> Any:
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)

@@ -7,6 +7,7 @@ the others keep their prior, and are drawn when a test row needs them.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -42,6 +43,12 @@ class Observations(NamedTuple):
     mix: Any
     y: Any
     noise: Any
+
+
+def as_position(matrices: Sequence[Any], all_weights: Sequence[bool]) -> Position:
+    """From a matrix for each layer: its weights above its biases, or else its U."""
+    pairs = zip(matrices, all_weights, strict=True)
+    return [Stack(each[..., :-1, :], each[..., -1:, :]) if whole else each for each, whole in pairs]
 
 
 def features(data: Observations, position: Position) -> Array:

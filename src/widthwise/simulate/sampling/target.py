@@ -3,17 +3,17 @@
 import math
 from collections.abc import Iterator
 
-import jax
 import numpy as np
 
 from widthwise.core.arrays import Floats, bucket, in_float64, pad_to
+from widthwise.core.compilation import bounded_jit
 from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.core.linalg import spectrum
 from widthwise.core.repeats import merge_repeats
-from widthwise.models.layered import LayeredModel, Stack, in_own_span
+from widthwise.models.layered import LayeredModel, in_own_span
 from widthwise.networks.network import Network
-from widthwise.simulate.sampling.marginal import Observations, Position, features
+from widthwise.simulate.sampling.marginal import Observations, Position, as_position, features
 from widthwise.simulate.work import nominal_seconds
 
 # From this many neurons a row, factorising a layer's Gram matrix is cheaper than its weights.
@@ -23,7 +23,7 @@ _DRAWS_FOR_SPAN = 8
 _BLOCK = 8
 _QUICK_FORCE = 5e-4
 
-_features = jax.jit(features)
+_features = bounded_jit(features)
 
 
 class Target:
@@ -31,10 +31,13 @@ class Target:
 
     Attributes:
         constant: What the log evidence has beyond `log_likelihood`.
+        signal: The summed square of one output over the rows: a network's, or the targets'.
         floats: The memory that a chain needs.
         size: The length of a position.
+        shapes, all_weights: What is sampled of each stack, and whether that is all of it.
         block: How many moves, or draws, one compiled call takes.
-        fast: Whether float32 is enough for the forces. Acceptance is always decided in float64.
+        condition: A bound on the condition number of the likelihood's covariance; infinite where
+            float32 would not do for other reasons.
     """
 
     def __init__(self, net: Network, x: Floats, y: Floats, noise: float) -> None:
@@ -53,13 +56,13 @@ class Target:
         mixed = weights[:, None] * pad_to(distinct.y, rows)
         noises = np.where(present, noise, 1.0)
         self.data = Observations(model, basis, inputs, present, weights, mixed, noises)
-        self._shapes, self._all_weights = zip(*self._sampled(rows), strict=True)
-        self.size = sum(map(math.prod, self._shapes))
+        self.shapes, self.all_weights = zip(*self._sampled(rows), strict=True)
+        self.size = sum(map(math.prod, self.shapes))
         self.constant = -targets.size * math.log(2 * math.pi) / 2
         if noise:
             scatter = max(np.sum(targets**2) - np.sum(mixed**2), 0.0) if count < len(x) else 0.0
             self.constant -= (scatter / noise + (len(x) - count) * outputs * math.log(noise)) / 2
-        self.fast = False
+        self.condition = math.inf
         self.block = _BLOCK if self.force_work < _QUICK_FORCE else 1
 
     def _sampled(self, rows: int) -> Iterator[tuple[tuple[int, int, int], bool]]:
@@ -86,12 +89,19 @@ class Target:
             )
         ]
         _require_moderate(np.array(draws))
+        self.signal = signal = float(
+            max(np.sum(draws[0] ** 2), np.sum(data.y**2) / data.y.shape[1]) or 1.0
+        )
         if noise:
-            signal = max(np.sum(draws[0] ** 2), np.sum(data.y**2) / data.y.shape[1])
-            well_scaled = signal / _FLOAT32_CONDITION < noise and 1e-12 < noise < 1e12
-            self.fast = well_scaled and all(self._all_weights)
+            if 1e-12 < noise < 1e12 and all(self.all_weights):
+                self.condition = float(signal / noise)
         else:
             self._restrict_to_span(np.concatenate(draws, axis=1), draws[0])
+
+    @property
+    def fast(self) -> bool:
+        """Whether float32 is enough for exact chains' forces. Acceptance is decided in float64."""
+        return self.condition < _FLOAT32_CONDITION
 
     def _restrict_to_span(self, pooled: Floats, single: Floats) -> None:
         """Observe only the combinations of rows in which networks vary; fit the rest as they do."""
@@ -113,17 +123,18 @@ class Target:
 
     def position(self, flat: np.ndarray) -> Position:
         """`size` numbers on the last axis, as the layers' weights."""
-        position, ends = [], np.cumsum([math.prod(shape) for shape in self._shapes])
-        parts = np.split(flat, ends[:-1], axis=-1)
-        for part, shape, whole in zip(parts, self._shapes, self._all_weights, strict=True):
-            part = part.reshape(*flat.shape[:-1], *shape)
-            position.append(Stack(part[..., :-1, :], part[..., -1:, :]) if whole else part)
-        return position
+        return as_position(self.matrices(flat), self.all_weights)
+
+    def matrices(self, flat: np.ndarray) -> list[np.ndarray]:
+        """The same numbers, in `shapes`."""
+        parts = np.split(flat, np.cumsum([math.prod(shape) for shape in self.shapes])[:-1], axis=-1)
+        pairs = zip(parts, self.shapes, strict=True)
+        return [part.reshape(*flat.shape[:-1], *shape) for part, shape in pairs]
 
     def unseen(self, rng: np.random.Generator, rows: int) -> list[Floats | None]:
         """What `conditional` needs for a block of draws, with so many test rows drawn jointly."""
         unseen: list[Floats | None] = []
-        for (layers, each), whole in zip(self.model.stacks, self._all_weights, strict=False):
+        for (layers, each), whole in zip(self.model.stacks, self.all_weights, strict=False):
             in_span = not unseen and self.data.basis is not None
             shape = self.block, layers, min(rows, each.fan_in + (not in_span)), each.fan_out
             unseen.append(rng.standard_normal(shape) if in_span or not whole else None)
@@ -135,7 +146,7 @@ class Target:
         rows, last, stacks = len(self.data.x), self.model.readout.fan_in, self.model.stacks
         side = min(rows, last)
         flops = 4 * side * rows * last + side**3
-        for shape, whole, (_, each) in zip(self._shapes, self._all_weights, stacks, strict=False):
+        for shape, whole, (_, each) in zip(self.shapes, self.all_weights, stacks, strict=False):
             flops += (6 if whole else 12) * rows * each.positions * math.prod(shape)
             flops += 0 if whole else 8 * shape[0] * rows**3
         numbers = 2 * self.size + 5 * rows * self.model.values

@@ -14,6 +14,7 @@ from widthwise.core.checks import as_count, as_inputs, as_number, as_targets
 from widthwise.core.errors import InvalidInput
 from widthwise.core.executors import as_executor
 from widthwise.networks.mlp import MLP, as_mlp
+from widthwise.routes.route import BUDGET
 from widthwise.studies.advice.diagnosis import (
     Criticality,
     Spectrum,
@@ -25,7 +26,9 @@ from widthwise.studies.advice.sweep import Candidate, sweep
 from widthwise.studies.papers.depth import effective_depth
 from widthwise.tables.fitting.copies import informative_rows
 
-LEGEND = "Log evidence less the best; = ties with the best, ? is out of theory's range."
+LEGEND = (
+    "Log evidence less the best; = ties with the best, * is from real networks; ? was not judged."
+)
 
 
 def advise(
@@ -38,6 +41,7 @@ def advise(
     depths: Sequence[int] = (1, 2, 4),
     widths: Sequence[int] = (64, 256, 1024),
     rows: int = 300,
+    budget: float = BUDGET,
     seed: int = 0,
     executor: Executor | None = None,
 ) -> "Advice":
@@ -47,11 +51,13 @@ def advise(
         noise: By default each network's own best, as its output scale and bias variance are.
         activations, depths, widths: The grid. It gains `net`, its activation, and infinite width.
         rows: At most this many are used, as a seeded sample. Copies of a row count once.
+        budget: The nominal core-seconds of real networks, for candidates beyond theory's range.
         executor: Where the sweep runs; by default on this machine's cores.
     """
     net, x = as_mlp(net), as_inputs(x)
     y = as_targets(y, len(x)).reshape(len(x), -1)
     noise = None if noise is None else as_number(noise, "noise", above=0)
+    budget = as_number(budget, "budget", at_least=0, infinite=True)
     seed = as_count(seed, "seed", at_least=0)
     grid = {"activations": activations, "depths": depths, "widths": widths}
     for name, values in grid.items():
@@ -65,7 +71,7 @@ def advise(
         raise InvalidInput("There is nothing to learn: the inputs or the targets are all zero.")
     health, ratios = criticality(net, x), aspect_ratios(net, y.shape[1])
     ranking, yours = sweep(
-        net, x, y, (activations, sizes[0], sizes[1]), noise, seed, as_executor(executor)
+        net, x, y, (activations, sizes[0], sizes[1]), noise, budget, seed, as_executor(executor)
     )
     return Advice(net, len(x), x.shape[1], ranking, yours, health, *ratios, spectrum_of(x, y))
 
@@ -76,7 +82,7 @@ class Advice:
 
     Attributes:
         rows, features: The size of the sample that was used.
-        ranking: Every candidate, best first; those beyond theory come last.
+        ranking: Every candidate, best first; those that were not judged come last.
         yours: The candidate with `net`'s activation, depth and width.
         aspect_ratio: `net`'s depth / width.
         optimal_aspect_ratio: Roberts and Yaida's optimum, if the activation has one.
@@ -133,10 +139,10 @@ class Advice:
         ties, top = self.ties, self.ranking[0].log_evidence
         cells: dict[tuple[str, str], dict[Any, str]] = {}
         for c in self.ranking:
-            mark = "=" if c in ties else " " if c.trusted else "?"
+            mark = "*" * c.guided + ("=" if c in ties else " " if c.trusted else "?")
             figure = (
                 f"{round(c.log_evidence - top, 1) + 0:.1f}"
-                if c.expansion_parameter < np.inf
+                if c.trusted or c.expansion_parameter < np.inf
                 else ""
             )
             cells.setdefault((c.activation, str(c.net.depth)), {})[c.net.width] = f"{figure} {mark}"
@@ -167,7 +173,7 @@ class Advice:
             families = ", ".join(dict.fromkeys(tie.activation for tie in ties))
             choice += f" Of the {len(self.ranking) - 1} others, {others} tie with it ({families})."
         if not yours.trusted:
-            return f"{choice} Yours, {yours}, is too far from infinite width to be ranked."
+            return f"{choice} Yours, {yours}, needs real networks, and a larger budget."
         if yours in ties:
             return f"{choice} Yours, {yours}, is as good as any: keep it."
         lag = best.log_evidence - yours.log_evidence
@@ -216,8 +222,11 @@ class Advice:
                 f", and its expansion parameter is {yours.expansion_parameter:.2g} against a "
                 f"limit of {THRESHOLD}"
             )
-        if yours.trusted:
+        if yours.guided:
+            trust = f"Theory does not hold for your network, so real ones judged it: {size}."
+        elif yours.trusted:
             trust = f"Theory can be trusted for your network: {size}."
         else:
             trust = f"Theory does not hold for your network, so use real ones: {size}."
-        return trust + (f" It cannot judge {beyond} of the candidates." if beyond else "")
+        left = f" The budget leaves {beyond} of the candidates unjudged."
+        return trust + left * bool(beyond)

@@ -1,5 +1,6 @@
 """Rank networks by their finite-width evidence."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Sequence
@@ -8,12 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widthwise.bayes.evidence import Evidence, log_evidence
-from widthwise.core.arrays import Floats
+from widthwise.bayes.evidence import Evidence, by_chains, log_evidence
+from widthwise.bayes.first_order.expansion import pilot_work
+from widthwise.bayes.guided.evidence import least_work
+from widthwise.bayes.problem import as_problem
+from widthwise.core.arrays import Floats, in_float64
 from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import run_tasks
 from widthwise.networks.activations import LINEAR, as_activation
 from widthwise.networks.mlp import MLP, ShapedMLP, Width
+from widthwise.routes.route import BUDGET
 from widthwise.studies.papers.depth import effective_depth
 from widthwise.tables.fitting.scores import root_mean_square
 from widthwise.tables.fitting.tuning import tune
@@ -22,6 +27,7 @@ from widthwise.tables.fitting.tuning import tune
 TIE = 2.0
 _LINEAR_REGIME = 0.15  # of the expansion parameter
 _MOST_SAMPLES = 3
+_LEAST_SHARE = 6.0  # of the budget, in core-seconds, for the chains of one network
 
 
 class Candidate(NamedTuple):
@@ -29,7 +35,9 @@ class Candidate(NamedTuple):
 
     Attributes:
         error: The standard error of `log_evidence`.
-        trusted: Whether theory holds for it. If not, its evidence is only a guess.
+        trusted: Whether theory holds for it, or real networks measured it. If not, its evidence is
+            only a guess.
+        guided: Whether real networks did.
     """
 
     net: MLP
@@ -38,6 +46,7 @@ class Candidate(NamedTuple):
     error: float
     expansion_parameter: float
     trusted: bool
+    guided: bool = False
 
     @property
     def activation(self) -> str:
@@ -67,6 +76,7 @@ def sweep(
     y: Floats,
     grid: tuple[Sequence[Any], Sequence[int], Sequence[Width]],
     noise: float | None,
+    budget: float,
     seed: int,
     executor: Executor | None,
 ) -> tuple[list[Candidate], Candidate]:
@@ -90,15 +100,47 @@ def sweep(
     ]
     # Tuning expects targets of size 1. The scale is fitted, so nothing is lost by giving it those.
     unit = float(root_mean_square(y.ravel()))
-    score = functools.partial(_candidates, x, y, unit, noise, seed)
+    score = functools.partial(_candidates, x, y, unit, noise, bool(budget), seed)
     results = dict(zip(jobs, run_tasks(score, tasks, executor, "Comparing networks"), strict=True))
     yours = next(c for c in results[limit] if c.net.width == own.width)
-    ranking = [candidate for candidates in results.values() for candidate in candidates]
-    return sorted(ranking, key=lambda c: (not c.trusted, -c.log_evidence)), yours
+    others = [each for candidates in results.values() for each in candidates if each is not yours]
+    # Real networks judge yours first, and then the others by their promise.
+    waiting = [yours, *sorted(others, key=lambda c: -c.log_evidence)]
+    ranking = _with_real_networks(waiting, x, y, budget, seed, executor)
+    return sorted(ranking, key=lambda c: (not c.trusted, -c.log_evidence)), ranking[0]
+
+
+@in_float64
+def _with_real_networks(
+    candidates: list[Candidate],
+    x: Floats,
+    y: Floats,
+    budget: float,
+    seed: int,
+    executor: Executor | None,
+) -> list[Candidate]:
+    """The same, where the first that theory cannot judge have the evidence of short chains."""
+    found, beyond = [], sum(not each.trusted for each in candidates)
+    for candidate in candidates:
+        if not candidate.trusted and budget:
+            problem = as_problem(candidate.net, x, y, candidate.noise)
+            with contextlib.suppress(OutOfRange):  # it stays a guess
+                share = max(
+                    min(budget / beyond, BUDGET), _LEAST_SHARE, least_work(problem.target())
+                )
+                if share <= budget:
+                    budget -= share
+                    value, error = by_chains(problem, seed, executor, share)
+                    candidate = candidate._replace(
+                        log_evidence=value, error=error, trusted=True, guided=True
+                    )
+            beyond -= 1
+        found.append(candidate)
+    return found
 
 
 def _candidates(
-    x: Floats, y: Floats, unit: float, noise: float | None, seed: int, task: tuple
+    x: Floats, y: Floats, unit: float, noise: float | None, has_budget: bool, seed: int, task: tuple
 ) -> list[Candidate]:
     """One network at several widths, of which `measured` is never interpolated.
 
@@ -121,8 +163,11 @@ def _candidates(
         (net.replace(width=w) for w in widths if w), key=_narrowness, reverse=True
     ):
         if anchor is None or finite.width == measured:
-            found[finite.width] = evidence = _measured(finite, x, y, noise, seed, limit)
             exact = finite.is_deep_linear and y.shape[1] == 1
+            evidence = Evidence(limit, 0.0, math.inf, False)
+            if exact or not has_budget or pilot_work(finite, len(x)) <= BUDGET:
+                evidence = _measured(finite, x, y, noise, seed) or evidence
+            found[finite.width] = evidence
             small = evidence.trusted and evidence.expansion_parameter <= _LINEAR_REGIME
             if small and not exact and isinstance(finite.width, int):
                 anchor = finite
@@ -138,14 +183,15 @@ def _narrowness(net: MLP) -> float:
     return effective_depth(net, 1)
 
 
-def _measured(net: MLP, x: Floats, y: Floats, noise: float, seed: int, limit: float) -> Evidence:
-    """The evidence, averaged over more samples if one is too rough. `limit` stands in for none."""
+def _measured(net: MLP, x: Floats, y: Floats, noise: float, seed: int) -> Evidence | None:
+    """Theory's evidence, averaged over more samples if one is too rough; None if it has none."""
     samples: list[Evidence] = []
     for repeat in range(_MOST_SAMPLES):
         try:
-            samples.append(log_evidence(net, x, y, noise=noise, seed=seed * _MOST_SAMPLES + repeat))
+            own_seed = seed * _MOST_SAMPLES + repeat
+            samples.append(log_evidence(net, x, y, noise=noise, budget=0, seed=own_seed))
         except OutOfRange:
-            return Evidence(limit, 0.0, math.inf, False)
+            return None
         value, error, size, _ = map(float, np.mean(samples, axis=0))
         error /= math.sqrt(len(samples))
         if error <= TIE / 2 or not samples[-1].trusted:

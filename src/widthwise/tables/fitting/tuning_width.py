@@ -63,7 +63,9 @@ def for_finite_width(
 
     def remainder(steps: Floats) -> float:
         problem = moved(steps)
-        found = log_evidence(problem.net, problem.x, problem.y, noise=problem.noise, seed=seed)
+        found = log_evidence(
+            problem.net, problem.x, problem.y, noise=problem.noise, budget=0, seed=seed
+        )
         return found.value - integrated(problem)
 
     level, slopes = _linearised(remainder if sampled else lambda steps: 0.0, len(names))
@@ -84,7 +86,7 @@ def for_finite_width(
 def _is_a_guide(start: Problem, seed: int) -> bool:
     """Whether the sampled remainder is small and precise enough to follow."""
     try:
-        found = log_evidence(start.net, start.x, start.y, noise=start.noise, seed=seed)
+        found = log_evidence(start.net, start.x, start.y, noise=start.noise, budget=0, seed=seed)
     except OutOfRange:
         return False
     return found.expansion_parameter <= _LARGEST_REMAINDER and found.error <= _LARGEST_ERROR

@@ -14,6 +14,7 @@ from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.quotes import Quote
 from widthwise.models.trees import entry
 from widthwise.networks.algorithms import DirectOptimization, GradientDescent
+from widthwise.networks.narrowing import narrowed
 from widthwise.networks.network import Network
 from widthwise.prior.kernels import kernel_work
 from widthwise.routes.route import PILOT_WORK, POLISHING_WORK, Demand, Remedy, Route
@@ -26,7 +27,6 @@ from widthwise.simulate.trainers.trainer import Trainer
 from widthwise.simulate.work import nominal_seconds, require_budget
 from widthwise.training.guided.ensemble import GuidedEnsemble
 from widthwise.training.guided.guide import Guide
-from widthwise.training.guided.narrowing import narrowed
 from widthwise.training.guided.steps import GuidedSteps
 from widthwise.training.problem import TrainingProblem
 

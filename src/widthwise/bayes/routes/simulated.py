@@ -1,13 +1,12 @@
-"""Real networks as routes."""
+"""Exact chains as a route."""
 
 import math
-from concurrent.futures import Executor
 
-from widthwise.bayes.problem import Problem
+from widthwise.bayes.routes.guided import GuidedRoute
 from widthwise.core.accuracy import Error
 from widthwise.core.quotes import Quote
 from widthwise.core.results import Posterior
-from widthwise.routes.route import Demand, Route
+from widthwise.routes.route import Route
 from widthwise.simulate.sampling import sampled
 from widthwise.simulate.work import require_budget
 
@@ -16,19 +15,19 @@ _ERROR_OF_A_DRAW = 1.5  # with the autocorrelation that is usual for exact chain
 
 
 class SimulatedRoute(Route[Posterior]):
-    """Exact chains, quoted from sizes."""
+    """Quoted from sizes, and from the pilot of short chains, which mix faster."""
 
     method = "simulated"
     kind = "networks"
 
-    def __init__(
-        self, problem: Problem, demand: Demand, seed: int, executor: Executor | None
-    ) -> None:
-        self._problem, self._demand, self._seed, self._executor = problem, demand, seed, executor
-        self._draws = max(math.ceil((_ERROR_OF_A_DRAW / demand.tolerance) ** 2), _FEWEST_DRAWS)
+    def __init__(self, guided: GuidedRoute) -> None:
+        self._guided, self._problem, self._demand = guided, guided.problem, guided.demand
+        self._draws = max(
+            math.ceil((_ERROR_OF_A_DRAW / guided.demand.tolerance) ** 2), _FEWEST_DRAWS
+        )
 
     def quote(self) -> Quote:
-        if (work := self._work(self._draws)) > self._demand.budget:
+        if (work := max(self._work(self._draws), 2 * self._guided.needed)) > self._demand.budget:
             note = f"Exact chains need about {work:,.0f} core-seconds."
             return Quote(self.method, needed=2 * work, note=note)
         error = _ERROR_OF_A_DRAW / math.sqrt(self._draws)
@@ -46,8 +45,8 @@ class SimulatedRoute(Route[Posterior]):
             problem.y,
             noise=problem.noise,
             draws=draws,
-            seed=self._seed,
-            executor=self._executor,
+            seed=self._guided.seed,
+            executor=self._guided.executor,
             budget=budget,
         )
 

@@ -1,0 +1,1 @@
+"""The posterior from short, unadjusted chains on the hidden weights."""
