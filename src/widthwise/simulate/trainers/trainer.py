@@ -16,7 +16,8 @@ from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.executors import stop_if_abandoned
 from widthwise.core.limits import require_memory
 from widthwise.core.linalg import largest_eigenvalue
-from widthwise.core.repeats import merge_repeats
+from widthwise.core.repeats import DistinctRows, merge_repeats
+from widthwise.models.function import FunctionModel
 from widthwise.models.layered import LayeredModel, Stack, in_own_span
 from widthwise.models.trees import entry, over_batch
 from widthwise.networks.activations import has_corner
@@ -48,6 +49,20 @@ class Trained(NamedTuple):
     work: float
 
 
+class Given(NamedTuple):
+    """Any model, with what a `Trainer` would read off a `Network`. It is trained in float64.
+
+    Attributes:
+        sizes: On the distinct rows, which are not padded: zeros may be outside its domain.
+        stiffness: A guess at the NTK's largest eigenvalue.
+    """
+
+    model: Any
+    sizes: Sizes
+    has_corner: bool
+    stiffness: float
+
+
 class Trainer:
     """One data set and one algorithm, ready for any number of networks.
 
@@ -58,7 +73,7 @@ class Trainer:
 
     def __init__(
         self,
-        net: Network,
+        net: Network | Given,
         x: Floats,
         y: Floats,
         algorithm: Algorithm,
@@ -67,24 +82,17 @@ class Trainer:
         tolerance: float = 0.05,
     ) -> None:
         """`earlier` are further times of gradient flow, and `tolerance` is that of its steps."""
-        self.algorithm, self.has_corner = algorithm, any(map(has_corner, net.activations))
-        self._rough = tolerance >= _FLOAT32_TOLERANCE
+        self.algorithm = algorithm
+        self._rough = tolerance >= _FLOAT32_TOLERANCE and not isinstance(net, Given)
         distinct = merge_repeats(x, y.reshape(len(y), -1))
-        self.distinct, outputs = distinct.y.shape
-        self.model = model = LayeredModel.of(net, x.shape[1:], outputs)
-        rows = bucket(self.distinct, 4)
-        self.inputs = pad_to(distinct.x, rows)
-        reduced, self._basis = in_own_span(model, self.inputs)
-        unseen = (self.inputs[0].size - reduced[0].size) * model.stacks[0][1].fan_out
-        maps = sum(count for count, _ in model.stacks)
-        self.sizes = Sizes(
-            rows, outputs, model.size - unseen, model.products - unseen, model.values, maps
-        )
+        self.distinct, self.inputs, self._size = len(distinct.x), distinct.x, 0
+        self._basis: Floats | None = None
+        given, reduced = (net, distinct.x) if isinstance(net, Given) else self._of(net, distinct)
+        self.model, self.sizes, self.has_corner, stiffness = given
+        self.guessed_stiffness, rows = stiffness or 1.0, self.sizes.rows
         weights = pad_to(np.sqrt(distinct.counts), rows)[:, None]
-        self.objective = Objective(model, reduced, pad_to(distinct.y, rows), weights, ridge or None)
-        # On standardised rows each layer adds about its rates to the NTK, and a third is shared.
-        rates = sum(count * (each.weight_rate + each.bias_rate) for count, each in model.stacks)
-        self.guessed_stiffness = len(x) * rates * model.output_scale**2 / 3 or 1.0
+        targets = pad_to(distinct.y, rows)
+        self.objective = Objective(self.model, reduced, targets, weights, ridge or None)
         self.integrator: Integrator
         if isinstance(algorithm, DirectOptimization):
             if ridge:
@@ -106,7 +114,7 @@ class Trainer:
     @property
     def floats(self) -> float:
         """The memory for training one network."""
-        return self.integrator.floats(self.sizes) + 4 * self.model.size
+        return self.integrator.floats(self.sizes) + 4 * self._size
 
     @property
     def work(self) -> float:
@@ -117,7 +125,7 @@ class Trainer:
         """Refuse a job of which not even one network fits in memory."""
 
         def floats(rows: int) -> float:
-            return self.integrator.floats(self.sizes._replace(rows=rows)) + 4 * self.model.size
+            return self.integrator.floats(self.sizes._replace(rows=rows)) + 4 * self._size
 
         require_memory("Training a real network", self.distinct, floats)
 
@@ -125,7 +133,7 @@ class Trainer:
     def train(self, initial: list[Stack], wanted: int, budget: float = math.inf) -> Trained:
         """Train the first `wanted` networks of a batch, unless that takes over `budget`."""
         start = self.reduced(initial)
-        count = len(start[0].weight)
+        count = len(jax.tree.leaves(start)[0])
         blank = self.integrator.blank_memory(self.objective, entry(start, 0))
         memory = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (count, *np.shape(leaf))), blank)
         zeros, counters = np.zeros(count), np.zeros(count, np.int32)
@@ -167,6 +175,22 @@ class Trainer:
             return np.ravel(image if basis is None else basis.T @ np.asarray(image))
 
         return largest_eigenvalue(apply, columns * self.sizes.outputs, steps=8)
+
+    def _of(self, net: Network, distinct: DistinctRows) -> tuple[Given, Floats]:
+        """The network's model, and the padded rows as its reduced first layer reads them."""
+        outputs, rows = distinct.y.shape[1], bucket(self.distinct, 4)
+        model = LayeredModel.of(net, distinct.x.shape[1:], outputs)
+        self.inputs, self._size = pad_to(distinct.x, rows), model.size
+        reduced, self._basis = in_own_span(model, self.inputs)
+        unseen = (self.inputs[0].size - reduced[0].size) * model.stacks[0][1].fan_out
+        maps = sum(count for count, _ in model.stacks)
+        sizes = Sizes(
+            rows, outputs, model.size - unseen, model.products - unseen, model.values, maps
+        )
+        # On standardised rows each layer adds about its rates to the NTK, and a third is shared.
+        rates = sum(count * (each.weight_rate + each.bias_rate) for count, each in model.stacks)
+        stiffness = float(np.sum(distinct.counts)) * rates * model.output_scale**2 / 3
+        return Given(model, sizes, any(map(has_corner, net.activations)), stiffness), reduced
 
     def _cheapest_flow(self, rows: float, ridge: float, tolerance: float) -> Integrator:
         """Corners and a ridge need explicit steps. Sizes choose for the others."""
@@ -245,12 +269,18 @@ class Trainer:
 
 
 def _in_precision(tree: Any, dtype: type) -> Any:
-    def convert(leaf: Any) -> np.ndarray:
+    def is_users(node: Any) -> bool:
+        """Its own arrays may be masks, indices or keys."""
+        return isinstance(node, FunctionModel)
+
+    def convert(leaf: Any) -> Any:
+        if is_users(leaf):
+            return leaf
         is_counter = np.asarray(leaf).dtype.kind == "i" and np.ndim(leaf) > 0
         with np.errstate(over="ignore"):
             return np.asarray(leaf, np.int32 if is_counter else dtype)
 
-    return jax.tree.map(convert, tree)
+    return jax.tree.map(convert, tree, is_leaf=is_users)
 
 
 @functools.partial(bounded_jit, static_argnums=0)
