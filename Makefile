@@ -1,6 +1,8 @@
 PYTHON ?= python3
 SEED ?= 0
 SEEDS ?= 1 2 3 4 5
+TORCH ?= 2.13.0$(if $(filter Linux,$(shell uname -s)),+cpu)
+NO_TORCH := Set PIP_EXTRA_INDEX_URL to PyTorch's index of CPU builds, or TORCH to another build.
 BIN := .venv/bin
 # Two test workers with one BLAS thread each: more threads than cores only spin.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
@@ -34,8 +36,10 @@ bench: .venv/.installed-dev .venv-peer/.installed
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# On Linux PyPI's PyTorch brings gigabytes of CUDA, so only a "+cpu" build will do there.
 .venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet --editable ".[dask,dev]"
+	$(BIN)/pip install --quiet "torch==$(TORCH)" || { echo "$(NO_TORCH)"; exit 1; }
+	$(BIN)/pip install --quiet --editable ".[dask,dev,models,torch]"
 	touch $@
 
 .venv-uv/.installed:

@@ -12,7 +12,7 @@ import widthwise as ww
 
 LEVELS = [
     {"__init__", "__main__"},
-    {"cli", "sklearn", "plots", "traceable", "layers"},
+    {"cli", "sklearn", "plots", "traceable", "layers", "torch"},
     {"studies"},
     {"tables"},
     {"bayes", "training"},

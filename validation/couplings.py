@@ -12,6 +12,7 @@ import widthwise as ww
 from widthwise.core.arrays import in_float64
 from widthwise.gaussian.neurons import mean_and_error
 from widthwise.prior.response import response
+from widthwise.training.single.network import formula_and_frozen
 from widthwise.training.tensors.ensemble import TensorEnsemble
 
 BATCHES = 20
@@ -144,11 +145,10 @@ def single_residuals(net, algorithm, networks, first_seed=0):
     """The geometric mean error of one network's prediction: in full, and with its NTK frozen."""
     errors = []
     for seed in range(first_seed, first_seed + networks):
-        fit = ww.SingleNetwork.draw(net, 3, seed=seed).trained(TRAIN, TARGETS[:, 0], algorithm)
-        predicted = fit.predict(TEST)
+        single = ww.SingleNetwork.draw(net, 3, seed=seed)
+        predicted = formula_and_frozen(single, TRAIN, TARGETS[:, 0], algorithm, TEST)
         real = ww.simulate.network(net, 3, seed=seed).train(TRAIN, TARGETS[:, 0], algorithm)(TEST)
-        frozen = predicted.terms["initial"] + predicted.terms["NTK"]
-        errors.append([np.linalg.norm(real[:, 0] - mean) for mean in (predicted.mean, frozen)])
+        errors.append(np.linalg.norm(real.T - predicted, axis=1))
     return np.exp(np.log(errors).mean(axis=0))
 
 

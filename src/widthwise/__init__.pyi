@@ -3,6 +3,7 @@ from . import plots as plots
 from . import simulate as simulate
 from . import sklearn as sklearn
 from . import studies as studies
+from . import torch as torch
 from . import traceable as traceable
 from .bayes.evidence import log_evidence as log_evidence
 from .bayes.posterior import posterior as posterior

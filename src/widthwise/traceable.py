@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from widthwise.core.errors import InvalidInput
 from widthwise.core.precision import through_float64
 from widthwise.networks.mlp import MLP
-from widthwise.networks.network import Network, as_network, require_outputs
+from widthwise.networks.network import Network, as_network, channels_last, require_outputs
 from widthwise.prior import recursion
 from widthwise.prior.offsets import State
 from widthwise.prior.steps import Steps, mlp_steps, steps_of
@@ -98,6 +98,7 @@ def _kernels(
         steps = steps_of(net, x.shape[1:], **variances)
     with jax.default_matmul_precision("highest"):  # float32 would be TF32 on a GPU
         scale = net.output_scale if output_scale is None else output_scale
+        x, x2 = jax.tree.map(lambda rows: channels_last(rows, net.channels_first), (x, x2))
         return _whole_block(steps, x, x2, scale, with_ntk)
 
 

@@ -10,6 +10,7 @@ from scipy.integrate import solve_ivp
 
 import widthwise as ww
 from validation.couplings import SCALES, TARGETS, TEST, TRAIN, algorithms, single_residuals
+from widthwise.training.single import series
 
 WEIGHTS = np.random.default_rng(0).standard_normal(8)
 
@@ -22,6 +23,9 @@ def tiny(weights, x):
 def mirrored(weights, x):
     """Two equal halves cancel the dNTK, whose square would hide the ddNTKs' third order."""
     return tiny(weights[:8], x) - tiny(weights[8:], x)
+
+
+descent = jax.jit(jax.grad(lambda w, x, y: -jnp.sum((tiny(w, x) - y) ** 2) / 2))
 
 
 @pytest.fixture(autouse=True)
@@ -75,10 +79,64 @@ def test_any_function_is_predicted_to_high_order_in_its_residual(name, apply, or
             for _ in range(10):
                 w = w + start.T @ np.linalg.solve(jacobian(w) @ start.T, y.ravel() - outputs(w))
         return np.abs(
-            network.trained(x, y, algorithm).predict(TEST[:2]).mean - apply(w, TEST[:2])
+            network.trained(x, y, algorithm, "first-order").predict(TEST[:2]).mean
+            - apply(w, TEST[:2])
         ).max()
 
     assert np.log2(error(2e-2) / error(1e-2)) == pytest.approx(order, abs=0.15)
+
+
+@pytest.mark.parametrize("algorithm", [ww.GradientFlow(0.7), ww.GradientDescent(0.1, 6)])
+@pytest.mark.parametrize(("method", "order"), [("linear", 2), ("first-order", 3)])
+def test_the_formulas_hold_part_of_the_way(algorithm, method, order):
+    x, network = TRAIN[[0, 1, 1]], ww.SingleNetwork(tiny, WEIGHTS)
+
+    def error(size):
+        y, w = network(x) + size * TARGETS[:3], WEIGHTS
+        if isinstance(algorithm, ww.GradientFlow):
+            flow = solve_ivp(lambda _, w: descent(w, x, y), (0, 0.7), w, rtol=1e-11, atol=1e-13)
+            w = flow.y[:, -1]
+        for _ in range(getattr(algorithm, "steps", 0)):
+            w = w + 0.1 * descent(w, x, y)
+        found = network.trained(x, y, algorithm, method).predict(TEST[:2]).mean
+        return np.abs(found - tiny(w, TEST[:2])).max()
+
+    assert np.log2(error(0.04) / error(0.02)) == pytest.approx(order, abs=0.3)
+
+
+def test_integrating_over_time_gives_the_projectors_terms(monkeypatch):
+    network = ww.SingleNetwork(tiny, WEIGHTS)
+
+    def terms():
+        fit = network.trained(TRAIN[:2], TARGETS[:2], method="first-order")
+        return np.array([*fit.predict(TEST[:2]).terms.values()])
+
+    projected = terms()
+    monkeypatch.setattr(series, "_MOST_PROJECTED", 0)
+    for found, expected in zip(terms(), projected, strict=True):
+        assert_allclose(found, expected, atol=0.01 * np.abs(expected).max())
+
+
+def test_far_from_the_formulas_the_default_trains_or_refuses():
+    """As PyTorch draws a tanh network, on few features: its NTK is all but singular."""
+    rng = np.random.default_rng(0)
+    x, shapes = rng.normal(size=(25, 2)), [(2, 32), (32,), (32,)]
+    y = np.sin(2 * x[:20, 0]) + x[:20, 1] / 2
+    start = rng.uniform(-1, 1, 128) * np.repeat([2, 2, 2, 32], 32) ** -0.5
+
+    def apply(w, x):
+        first, bias, last = map(jnp.reshape, jnp.split(w, [64, 96]), shapes)
+        return jnp.tanh(x @ first + bias) @ last
+
+    force = jax.jit(jax.grad(lambda w: -jnp.sum((apply(w, x[:20]) - y) ** 2) / 2))
+    slope = jax.jit(jax.jacfwd(force))
+    flow = solve_ivp(lambda _, w: force(w), (0, 300), start, "LSODA", jac=lambda _, w: slope(w))
+    network, truth = ww.SingleNetwork(apply, start), apply(flow.y[:, -1], x[20:])
+    fit = network.trained(x[:20], y, ww.GradientFlow(300))
+    assert fit.method == "simulated" and fit.error.mean < 0.05
+    assert_allclose(fit.predict(x[20:]).mean, truth, atol=0.05)
+    with pytest.raises(ww.OutOfRange, match="changes the NTK too much"):
+        network.trained(x[:20], y, budget=0)
 
 
 def test_the_error_for_our_networks_falls_as_the_square_of_the_width(seed):
@@ -89,7 +147,8 @@ def test_the_error_for_our_networks_falls_as_the_square_of_the_width(seed):
 
 
 def test_terms_add_up_and_fit_the_training_rows():
-    fit = ww.SingleNetwork.draw(ww.MLP(1, 64, "erf", **SCALES), 3).trained(TRAIN, TARGETS[:, 0])
+    network = ww.SingleNetwork.draw(ww.MLP(1, 128, "erf", **SCALES), 3)
+    fit = network.trained(TRAIN, TARGETS[:, 0], method="first-order")
     predicted = pickle.loads(pickle.dumps(fit)).predict(TRAIN)
     assert list(predicted.terms) == ["initial", "NTK", "dNTK", "ddNTK-I", "ddNTK-II"]
     assert_allclose(sum(predicted.terms.values()), TARGETS[:, 0], atol=1e-12)
@@ -120,4 +179,7 @@ def test_bad_requests_say_why():
     with pytest.raises(ww.OutOfRange, match="largest stable rate"):
         network.trained(TRAIN[:2], TARGETS[:2], ww.GradientDescent(100.0))
     with pytest.raises(ww.OutOfRange, match="corner"):
-        ww.SingleNetwork.draw(ww.MLP(1, 8, "relu"), 3).trained(TRAIN, TARGETS[:, 0])
+        relu = ww.SingleNetwork.draw(ww.MLP(1, 8, "relu"), 3)
+        relu.trained(TRAIN, TARGETS[:, 0], method="first-order")
+    with pytest.raises(ww.InvalidInput, match="depends on the other rows"):
+        ww.SingleNetwork(lambda w, x: tiny(w, x - x.mean(0)), WEIGHTS).ntk(TRAIN)

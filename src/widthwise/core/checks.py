@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Collection
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,6 +29,16 @@ def as_rows(x: ArrayLike, name: str = "x", shape: tuple[int, ...] | None = None)
             f"(rows, height, width, channels), not {array.shape}; "
             "use .reshape(-1, 1) for one feature, or .reshape(1, -1) for one row."
         )
+    return _of_shape(array, name, shape)
+
+
+def as_any_rows(x: ArrayLike, name: str = "x", shape: tuple[int, ...] | None = None) -> Floats:
+    """`as_rows` for a user's own model, whose rows may have any number of axes."""
+    array = _as_finite(x, name)
+    return _of_shape(array, name, shape) if array.ndim > 4 else as_rows(array, name, shape)
+
+
+def _of_shape(array: Floats, name: str, shape: tuple[int, ...] | None) -> Floats:
     if array.size == 0:
         raise InvalidInput(f"{name} has no features.")
     if shape is not None and array.shape[1:] != shape:
@@ -87,6 +97,8 @@ def as_choice(value: Any, name: str, choices: Collection[str]) -> str:
 
 def _as_finite(values: ArrayLike, name: str) -> Floats:
     try:
+        if hasattr(values, "requires_grad"):  # a PyTorch tensor, on any device
+            values = cast(Any, values).numpy(force=True)
         if np.iscomplexobj(values):
             raise TypeError("it is complex")
         if np.ma.is_masked(values):

@@ -119,7 +119,7 @@ class Fit(ABC):
     @in_float64
     def predict(self, x_test: ArrayLike, *, covariance: bool = False) -> Prediction:
         """Predict at the rows of `x_test`; `covariance=True` adds the covariance between them."""
-        x_test = as_rows(x_test, "x_test", self._row_shape)
+        x_test = self._test_rows(x_test)
         rows = len(x_test)
         if covariance:
             require_memory("The covariance", rows, self._covariance_floats, "test rows")
@@ -152,11 +152,14 @@ class Fit(ABC):
         They are real networks' where the fit holds enough, and otherwise Gaussian with the
         predicted mean and covariance.
         """
-        x_test, draws = as_rows(x_test, "x_test", self._row_shape), as_count(draws, "draws")
+        x_test, draws = self._test_rows(x_test), as_count(draws, "draws")
         rng = np.random.default_rng(as_count(seed, "seed", at_least=0))
         cells = len(x_test) * self._outputs
         require_host_memory("Sampling", draws, lambda count: 3 * count * cells, "draws")
         return self._draws(x_test, draws, rng).reshape(draws, len(x_test), *self._output_shape)
+
+    def _test_rows(self, x_test: ArrayLike) -> Floats:
+        return as_rows(x_test, "x_test", self._row_shape)
 
     def _draws(self, x_test: Floats, draws: int, rng: np.random.Generator) -> Floats:
         """Draws at checked rows, in any shape that has the rows before the outputs."""

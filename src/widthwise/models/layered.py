@@ -23,7 +23,7 @@ from widthwise.models.passes import Affine
 from widthwise.models.tangent import Factors, Tangent
 from widthwise.models.trees import through
 from widthwise.networks.layers import Dense, Residual, Weighted
-from widthwise.networks.network import Network, require_finite, require_outputs
+from widthwise.networks.network import Network, channels_last, require_finite, require_outputs
 from widthwise.networks.wiring import Wiring, with_outputs
 
 
@@ -60,6 +60,7 @@ class LayeredModel(Model):
 
     runs: tuple[_Run, ...]
     output_scale: Any
+    channels_first: bool = field(metadata={"static": True})
 
     @classmethod
     def of(cls, net: Network, shape: tuple[int, ...], outputs: int) -> "LayeredModel":
@@ -69,7 +70,7 @@ class LayeredModel(Model):
         *hidden, readout = _blocks(with_outputs(net.wiring(shape), outputs))
         groups = (list(group) for _, group in itertools.groupby(hidden, _contents))
         runs = [_Run(group[0], len(group)) for group in groups]
-        return cls((*runs, _Run(readout, 1)), net.output_scale)
+        return cls((*runs, _Run(readout, 1)), net.output_scale, net.channels_first)
 
     @property
     def stacks(self) -> list[tuple[int, Affine]]:
@@ -110,7 +111,7 @@ class LayeredModel(Model):
 
     def with_outputs(self, outputs: int) -> "LayeredModel":
         readout = _Run(with_outputs(self.runs[-1].block, outputs), 1)
-        return LayeredModel((*self.runs[:-1], readout), self.output_scale)
+        return LayeredModel((*self.runs[:-1], readout), self.output_scale, self.channels_first)
 
     def standard_normal(self, rng: np.random.Generator) -> list[Stack]:
         """Standard normal weights and biases, in float32."""
@@ -144,7 +145,7 @@ class LayeredModel(Model):
         By default a record is the stack's inputs. With another `rule`, the `stacks` may be any
         pytrees with an axis of layers.
         """
-        h, records, remaining = x, [], iter(stacks)
+        h, records, remaining = channels_last(x, self.channels_first), [], iter(stacks)
         for run in self.runs[:-1]:
             layers = list(itertools.islice(remaining, len(passes.affines(run.block))))
             h, kept = through(functools.partial(_through_block, run.block, rule), h, layers)
@@ -161,7 +162,7 @@ class LayeredModel(Model):
     def apply(self, parameters: list[Stack], x: Array) -> Array:
         return self.forward(parameters, x)[0]
 
-    def tangent(self, parameters: list[Stack], x: Array) -> Tangent:
+    def tangent(self, parameters: list[Stack], x: Array, seeds: Array | None = None) -> Tangent:
         def outputs(biases: list[Array]) -> tuple[Array, list[Array]]:
             return self.forward([*map(Stack, (s.weight for s in parameters), biases)], x)
 
@@ -172,8 +173,8 @@ class LayeredModel(Model):
             for stack, each in zip(parameters, maps, strict=True)
         ]
         output, pull_back, inputs = jax.vjp(outputs, biases, has_aux=True)
-        seeds = jnp.eye(output.shape[1], dtype=output.dtype)[:, None].repeat(len(x), axis=1)
-        (slopes,) = jax.vmap(pull_back, out_axes=1)(seeds)
+        seeds = jnp.eye(output.shape[1], dtype=output.dtype) if seeds is None else seeds
+        (slopes,) = jax.vmap(pull_back, out_axes=1)(seeds[:, None].repeat(len(x), axis=1))
         return [
             Factors(
                 h.reshape(len(h), len(x), each.positions, -1),

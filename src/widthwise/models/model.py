@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 from jax import Array
+from jax.extend.core import ClosedJaxpr
 
 from widthwise.models.tangent import Tangent
 
@@ -24,8 +25,8 @@ class Model(ABC):
         """The outputs, as (rows,) or (rows, outputs)."""
 
     @abstractmethod
-    def tangent(self, parameters: Parameters, x: Array) -> Tangent:
-        """The outputs' Jacobian in the parameters."""
+    def tangent(self, parameters: Parameters, x: Array, seeds: Array | None = None) -> Tangent:
+        """The Jacobian in the parameters: of the outputs, or of `seeds` @ outputs."""
 
     def rated(self, gradient: Parameters, power: float = 1.0) -> Parameters:
         """Each entry times this power of its parameter's learning rate."""
@@ -34,6 +35,11 @@ class Model(ABC):
     def __call__(self, parameters: Parameters, x: Array) -> Array:
         """The outputs, as (rows, outputs)."""
         return self.apply(parameters, x).reshape(len(x), -1)
+
+    def on_one_row(self, parameters: Parameters, x: Any) -> ClosedJaxpr:
+        """The flat outputs as a jaxpr of the parameters and of one row like those of `x`."""
+        row = jax.ShapeDtypeStruct(x.shape[1:], x.dtype)
+        return jax.make_jaxpr(lambda at, row: self(at, row[None])[0])(parameters, row)
 
     def with_pull_back(
         self, parameters: Parameters, x: Array

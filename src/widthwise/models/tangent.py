@@ -2,7 +2,7 @@
 
 A weight that multiplies one vector a row has the gradient input x slope, so its part of the NTK is
 the product of two Gram matrices, and no gradient is formed. A weight that is shared between
-positions has the sum of such products.
+positions has the sum of such products over pairs of positions, or else its gradient is formed.
 """
 
 from typing import Any, NamedTuple
@@ -11,6 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from widthwise.models.trees import through
+
+# Pairs of positions also take memory, and their short sums run at about half the speed.
+_POSITIONS_PENALTY = 2
 
 
 class Factors(NamedTuple):
@@ -26,28 +29,67 @@ class Factors(NamedTuple):
     weight_rate: Any
     bias_rate: Any
 
+    @classmethod
+    def whole(cls, gradients: Array) -> "Factors":
+        """Gradients (layers, rows, outputs, parameters), as the slopes of biases."""
+        inputs = jnp.zeros((*gradients.shape[:2], 1, 0), gradients.dtype)
+        return cls(inputs, gradients[..., None, :], 0.0, 1.0)
+
 
 Tangent = list[Factors]
 
 
-def tangent_kernel(left: Tangent, right: Tangent) -> Array:
-    """J_left rates J_right^T, as (rows, outputs, rows, outputs)."""
-    shape = left[0].slopes.shape[1:3] + right[0].slopes.shape[1:3]
+def pair_products(factors: Factors, trace: bool) -> int:
+    """The multiplications for the kernel of two rows, from these very factors."""
+    (layers, _, outputs, positions, fan_out), fan_in = factors.slopes.shape, factors.inputs.shape[3]
+    return layers * positions**2 * (fan_in + fan_out * outputs ** (1 if trace else 2))
+
+
+def condensed(tangent: Tangent, trace: bool = False) -> Tangent:
+    """The same Jacobian, with gradients in place of factors wherever their kernel is cheaper."""
+    found = []
+    for factors in tangent:
+        (layers, _, outputs, positions, fan_out), h = factors.slopes.shape, factors.inputs
+        by_gradients = layers * h.shape[3] * fan_out * outputs ** (1 if trace else 2)
+        if positions == 1 or _POSITIONS_PENALTY * pair_products(factors, trace) < by_gradients:
+            found.append(factors)
+            continue
+        gradients = jnp.einsum("lrpi,lrcpo->lrcoi", h, factors.slopes)
+        weights = Factors.whole(gradients.reshape(*gradients.shape[:3], -1))
+        found.append(weights._replace(bias_rate=factors.weight_rate))
+        if not (isinstance(factors.bias_rate, float) and factors.bias_rate == 0):
+            found.append(Factors.whole(factors.slopes.sum(3))._replace(bias_rate=factors.bias_rate))
+    return found
+
+
+def tangent_kernel(left: Tangent, right: Tangent, trace: bool = False) -> Array:
+    """J_left rates J_right^T, as (rows, outputs, rows, outputs).
+
+    With `trace` it is the sum of the outputs' own blocks, as (rows, 1, rows, 1).
+    """
+    (rows, outputs), (rows2, outputs2) = left[0].slopes.shape[1:3], right[0].slopes.shape[1:3]
+    shape = (rows, 1, rows2, 1) if trace else (rows, outputs, rows2, outputs2)
     total = jnp.zeros(shape, left[0].slopes.dtype)
-    for a, b in zip(left, right, strict=True):
+    for a, b in zip(condensed(left, trace), condensed(right, trace), strict=True):
 
         def add_layer(total: Array, layer: tuple, rates: tuple = a[2:]) -> tuple[Array, None]:
-            return total + _layer_kernel(*layer, *rates), None
+            return total + _layer_kernel(trace, *layer, *rates), None
 
         total, _ = through(add_layer, total, (*a[:2], *b[:2]))
     return total
 
 
 def _layer_kernel(
-    h: Array, slope: Array, other_h: Array, other_slope: Array, weight_rate: Any, bias_rate: Any
+    trace: bool,
+    h: Array,
+    slope: Array,
+    other_h: Array,
+    other_slope: Array,
+    weight_rate: Any,
+    bias_rate: Any,
 ) -> Array:
-    of_biases = jnp.tensordot(slope.sum(axis=2), other_slope.sum(axis=2), (2, 2))
-    if h.shape[1] == 1:
-        return (weight_rate * h[:, 0] @ other_h[:, 0].T + bias_rate)[:, None, :, None] * of_biases
-    a, b = (jnp.einsum("rpi,rcpo->rcio", *side) for side in ((h, slope), (other_h, other_slope)))
-    return weight_rate * jnp.tensordot(a, b, ((2, 3), (2, 3))) + bias_rate * of_biases
+    of_inputs = weight_rate * jnp.tensordot(h, other_h, (2, 2)) + bias_rate
+    a, b = (each.swapaxes(1, 2) for each in (slope, other_slope))
+    if trace:
+        a, b = (each.reshape(*each.shape[:2], 1, -1) for each in (a, b))
+    return jnp.sum(of_inputs[:, :, None, :, :, None] * jnp.tensordot(a, b, (3, 3)), axis=(1, 4))

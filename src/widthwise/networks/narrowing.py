@@ -13,7 +13,8 @@ def narrowed(net: Network, shape: tuple[int, ...], share: float) -> Network:
     """`net` with this share of each hidden width, and the variances and rates that it has now."""
     layers, wiring = net.layers, net.wiring(shape)
     hidden = _narrowed(layers[:-1], wiring[:-1], share)
-    return Network(*hidden, *_narrowed(layers[-1:], wiring[-1:], 1), output_scale=net.output_scale)
+    listed = *hidden, *_narrowed(layers[-1:], wiring[-1:], 1)
+    return Network(*listed, output_scale=net.output_scale, channels_first=net.channels_first)
 
 
 def _narrowed(layers: Sequence[Any], wiring: Wiring, share: float) -> list[Listed]:

@@ -29,6 +29,7 @@ class Network:
             and trains standard normal weights. "standard" trains the scaled weights themselves,
             and "pytorch" does so from PyTorch's initialisation. The last two need finite widths.
         output_scale: Multiplies the output.
+        channels_first: Whether rows are (channels, *positions), as in PyTorch.
 
     Raises:
         InvalidInput: A layer cannot stand where it does. Shapes are checked once there is an input.
@@ -36,12 +37,18 @@ class Network:
 
     parameterization: str
     output_scale: float
+    channels_first: bool = False
     _arguments: dict[str, Any]
 
     def __init__(
-        self, *layers: Listed, parameterization: str = "ntk", output_scale: float = 1.0
+        self,
+        *layers: Listed,
+        parameterization: str = "ntk",
+        output_scale: float = 1.0,
+        channels_first: bool = False,
     ) -> None:
-        self._describe(layers=as_listed(layers))
+        self._describe(layers=as_listed(layers), channels_first=bool(channels_first))
+        vars(self)["channels_first"] = bool(channels_first)
         self._set_scaling(parameterization, output_scale)
         self.wiring(None)
 
@@ -76,6 +83,8 @@ class Network:
 
         A `weight_variance` or `bias_variance` replaces every layer's, and may be traced.
         """
+        if shape and self.channels_first:
+            shape = (*shape[1:], shape[0])
         return wire(self.layers, self.parameterization, shape, variances)
 
     def replace(self, **changes: Any) -> Self:
@@ -154,6 +163,11 @@ def as_network(net: Any) -> Network:
             f"net must be an MLP, a ShapedMLP or a Network, not {type(net).__name__}."
         )
     return net._pinned()
+
+
+def channels_last(x: Any, channels_first: bool) -> Any:
+    """NumPy's or JAX's rows, as the layers read them."""
+    return x.transpose(0, *range(2, x.ndim), 1) if channels_first else x
 
 
 def require_finite(net: Network) -> None:

@@ -14,7 +14,7 @@ from widthwise.core.executors import as_executor
 from widthwise.core.limits import require_host_memory, require_memory
 from widthwise.core.repeats import row_groups
 from widthwise.networks.mlp import MLP, as_mlp, mlp_of
-from widthwise.networks.network import Network, as_network
+from widthwise.networks.network import Network, as_network, channels_last
 from widthwise.prior import assembly, tiles
 from widthwise.prior.assembly import Block, Job
 from widthwise.prior.steps import Steps, entries, mlp_steps, steps_of
@@ -166,7 +166,9 @@ def _checked(
 ) -> tuple[list[Block], Floats]:
     """The blocks of `x`, if no row is trouble, and their diagonals as (`layers`, 2, rows)."""
     found, diagonals = [], []
-    for block, peaks in assembly.describe(job, x, executor, keep):
+    for block, peaks in assembly.describe(
+        job, channels_last(x, net.channels_first), executor, keep
+    ):
         if isinstance(net, MLP):  # its loop has spare turns
             peaks = np.concatenate([peaks[: net.depth], peaks[-1:]])
         refuse_trouble(net, x.shape[1:], peaks, block.rows.start, name)

@@ -100,17 +100,22 @@ def require_smooth(phi: Activation) -> None:
         )
 
 
-def require_converged(algorithm: Algorithm, eigenvalues: Floats) -> None:
-    """Refuse an algorithm that diverges, or that stops with a part of the targets unfitted."""
+def unfitted_share(algorithm: Algorithm, eigenvalues: Floats) -> float:
+    """What an algorithm leaves of the slowest residual; 0 if it counts as converged."""
+    left = 0.0
     if isinstance(algorithm, GradientDescent):
         require_stable(algorithm.rate, eigenvalues.max())
         kept = np.abs(1 - algorithm.rate * eigenvalues).max()
-        left, argument = (0.0 if algorithm.steps is None else kept**algorithm.steps), "steps"
+        left = 0.0 if algorithm.steps is None else kept**algorithm.steps
     elif isinstance(algorithm, GradientFlow):
-        left, argument = np.exp(-algorithm.time * eigenvalues.min()), "time"
-    else:
-        return
-    if left > _CONVERGED:
+        left = np.exp(-algorithm.time * eigenvalues.min())
+    return left if left > _CONVERGED else 0.0
+
+
+def require_converged(algorithm: Algorithm, eigenvalues: Floats) -> None:
+    """Refuse an algorithm that diverges, or that stops with a part of the targets unfitted."""
+    if left := unfitted_share(algorithm, eigenvalues):
+        argument = "steps" if isinstance(algorithm, GradientDescent) else "time"
         raise OutOfRange(
             f"This formula is for the end of training, but {algorithm} leaves {left:.2%} of the "
             f"slowest residual: leave out `{argument}`, or use the simulator."

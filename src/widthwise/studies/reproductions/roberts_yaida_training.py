@@ -15,7 +15,7 @@ from widthwise.networks.mlp import MLP
 from widthwise.prior.kernels import kernels
 from widthwise.studies.findings import Claim, Curve, Findings, Panel, growth, reproduction
 from widthwise.studies.papers.two_inputs import interpolation
-from widthwise.training.single.network import SingleNetwork
+from widthwise.training.single.network import SingleNetwork, formula_and_frozen
 
 _WIDTHS = (64, 256, 1024)
 _SINGLE_NETWORKS = 31
@@ -41,10 +41,9 @@ def end_of_training(seed: int) -> Findings:
         for index, draw in np.ndindex(errors.shape[:2]):
             sized, own_seed = net.replace(width=_WIDTHS[index]), seed * _SINGLE_NETWORKS + draw
             real = simulate.network(sized, 4, seed=own_seed).train(x[:3], y, algorithm)(x[3:])
-            fit = SingleNetwork.draw(sized, 4, seed=own_seed).trained(x[:3], y, algorithm)
-            predicted = fit.predict(x[3:])
-            frozen = predicted.terms["initial"] + predicted.terms["NTK"]
-            errors[index, draw] = np.linalg.norm(real.T - [predicted.mean, frozen], axis=1)
+            single = SingleNetwork.draw(sized, 4, seed=own_seed)
+            predicted = formula_and_frozen(single, x[:3], y, algorithm, x[3:])
+            errors[index, draw] = np.linalg.norm(real.T - predicted, axis=1)
         full, frozen = np.exp(np.log(errors).mean(axis=1)).T
         slope, frozen_slope = growth(_WIDTHS, full), growth(_WIDTHS, frozen)
         claims.append(

@@ -1,0 +1,2 @@
+from .architecture import network as network
+from .single import single_network as single_network
