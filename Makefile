@@ -28,7 +28,7 @@ compat: .venv-uv/.installed
 validate: .venv/.installed-dev
 	$(BIN)/python -m validation $(ONLY)
 
-bench: .venv/.installed-dev .venv-peer/.installed
+bench: .venv/.installed-dev .venv-peer/.installed .venv-boosting/.installed
 	$(BIN)/python -m benchmarks $(ONLY)
 
 .venv/.installed: pyproject.toml
@@ -45,6 +45,11 @@ bench: .venv/.installed-dev .venv-peer/.installed
 .venv-uv/.installed:
 	$(PYTHON) -m venv .venv-uv
 	.venv-uv/bin/pip install --quiet "uv>=0.14"
+	touch $@
+
+.venv-boosting/.installed:
+	$(PYTHON) -m venv .venv-boosting
+	.venv-boosting/bin/pip install --quiet "catboost>=1.2" scikit-learn
 	touch $@
 
 # neural-tangents is archived and imports only beside an older JAX.

@@ -1,134 +1,104 @@
-"""The estimators on real tables, beside scikit-learn's Gaussian process and an ensemble of MLPs.
+"""The default predictor on real tables, beside gradient boosting and a Gaussian process.
 
-The variable TABLES may name a folder that holds the four CSV files of `FILES`.
+The peers take minutes, so their scores are kept, under a digest of their code and of the split.
 """
 
-import os
+import hashlib
+import json
+import tempfile
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
-from sklearn import datasets
-from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
-from sklearn.model_selection import ShuffleSplit
-from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-import widthwise.sklearn as ours
-from benchmarks.measure import print_table
-from widthwise.tables.fitting.scores import log_density, regression_scores
-from widthwise.tables.fitting.standardising import Scaler
-from widthwise.tables.reading.columns import Instructions
-from widthwise.tables.reading.table import read_training_table
+from benchmarks.measure import in_fresh_process, print_table
+from benchmarks.tables import split, tables
+from widthwise.tables.fitting.model import Model
+from widthwise.tables.fitting.settings import Settings
 
-SPLITS = 3
-FILES = {
-    "mpg": Instructions(["mpg"]),
-    "meats": Instructions(["fat"], ignore=["water", "protein"]),
-    "winequality-red": Instructions(["quality"]),
-    "penguins": Instructions(["species"]),
-}
+SPLITS = 5
+HERE = Path(__file__).parent
+PEER_SCORES = HERE / "table_peers.json"
+PEER_PYTHON = HERE.parent / ".venv-boosting" / "bin" / "python"
 
 
-def tables():
-    """Each table's name, inputs and targets, and whether those are classes."""
-    if folder := os.environ.get("TABLES"):
-        for name, reading in FILES.items():
-            table = read_training_table(Path(folder, f"{name}.csv"), reading)
-            yield name, table.x, table.y, table.schema.classes is not None
-    yield "diabetes", *datasets.load_diabetes(return_X_y=True), False
-    yield "breast cancer", *datasets.load_breast_cancer(return_X_y=True), True
-    yield "wine cultivars", *datasets.load_wine(return_X_y=True), True
+def digest(parts):
+    arrays = (np.ascontiguousarray(part, float).tobytes() for part in parts.values())
+    return hashlib.sha256(b"".join([(HERE / "table_peers.py").read_bytes(), *arrays])).hexdigest()[
+        :16
+    ]
 
 
-class RegressorEnsemble:
-    """Five MLPs. Their spread alone is no interval, so it gets the error on a held-out fifth."""
+def peers(parts, classes):
+    kept = json.loads(PEER_SCORES.read_text())
+    if (key := digest(parts)) not in kept:
+        with tempfile.TemporaryDirectory() as folder:
+            np.savez(path := Path(folder, "split.npz"), **parts, classes=classes)
+            kept[key] = in_fresh_process("benchmarks.table_peers", path, python=PEER_PYTHON)
+        PEER_SCORES.write_text(json.dumps(kept) + "\n")
+    return kept[key]
 
-    def fit(self, x, y):
-        self.centre, self.scale = y.mean(), y.std()
-        y, held = (y - self.centre) / self.scale, np.arange(len(y)) % 5 == 0
-        self.nets = [
-            MLPRegressor(max_iter=500, random_state=seed).fit(x[~held], y[~held])
-            for seed in range(5)
+
+def ours(x, y, x_test, y_test, classes, columns):
+    """As the peers' scores, and then the density of a Gaussian of our mean and `std`."""
+    start = time.process_time()
+    model = Model.of(Settings(), x, y, classify=classes > 0, columns=columns)
+    if classes:
+        probabilities = model.probabilities(x_test)
+        density = np.log(probabilities[np.arange(len(y_test)), y_test]).mean()
+        wrong = np.mean(probabilities.argmax(axis=1) != y_test)
+        return wrong, density, np.nan, time.process_time() - start, density
+    new = model.predict(x_test)
+    errors, (low, high) = new.mean - y_test, new.quantiles([0.025, 0.975]).T
+    gaussian = -np.mean((errors / new.std) ** 2 + np.log(2 * np.pi * new.std**2)) / 2
+    scores = np.sqrt(np.mean(errors**2)), new.log_density(y_test).mean()
+    return *scores, np.mean((low < y_test) & (y_test < high)), time.process_time() - start, gaussian
+
+
+def main():
+    Model.of(Settings(), np.eye(3), np.arange(3.0))  # compiles
+    rows, leads = [], {"regressions": [], "classes": []}
+    for name, x, y, classes, columns in tables():
+        splits = [split(x, y, seed) for seed in range(SPLITS)]
+        *own, gaussian = np.mean(
+            [ours(**s, classes=classes, columns=columns) for s in splits], axis=0
+        )
+        found = [peers(parts, classes) for parts in splits]
+        others = [np.mean([each[peer] for each in found], axis=0) for peer in found[0]]
+        lead = np.array([own[1], gaussian]) - max(density for _, density, _, _ in others)
+        leads["classes" if classes else "regressions"].append(lead)
+        formats = "{:,.0f}" if own[0] > 100 else "{:.3g}", "{:.3f}", "{:.0%}", "{:.1f}"
+        cells = [
+            "" if np.isnan(scores[0]) else " / ".join(map(style.format, scores))
+            for style, scores in zip(formats, np.transpose([own, *others]), strict=True)
         ]
-        self.noise = np.mean((self.outputs(x[held]).mean(axis=0) - y[held]) ** 2)
-        return self
-
-    def outputs(self, x):
-        return np.array([net.predict(x) for net in self.nets])
-
-    def predict(self, x, return_std):
-        outputs = self.outputs(x)
-        std = np.sqrt(outputs.var(axis=0) + self.noise)
-        return self.centre + self.scale * outputs.mean(axis=0), self.scale * std
-
-
-class ClassifierEnsemble:
-    """The mean probabilities of five MLPs."""
-
-    def fit(self, x, y):
-        self.nets = [MLPClassifier(max_iter=500, random_state=seed).fit(x, y) for seed in range(5)]
-        self.classes_ = self.nets[0].classes_
-        return self
-
-    def predict_proba(self, x):
-        return np.mean([net.predict_proba(x) for net in self.nets], axis=0)
-
-
-def models(classes, features):
-    rbf = ConstantKernel() * RBF(np.sqrt(features))
-    if classes:
-        return {
-            "`BayesianClassifier`": ours.BayesianClassifier(),
-            "`TrainedClassifier`": ours.TrainedClassifier(),
-            "Gaussian process": GaussianProcessClassifier(rbf),
-            "five MLPs": ClassifierEnsemble(),
-        }
-    return {
-        "`BayesianRegressor`": ours.BayesianRegressor(),
-        "`TrainedRegressor`": ours.TrainedRegressor(),
-        "Gaussian process": GaussianProcessRegressor(rbf + WhiteKernel(0.1), normalize_y=True),
-        "five MLPs": RegressorEnsemble(),
-    }
-
-
-def scores(model, x, y, classes, train, test):
-    """Error, log density, coverage and fit time on one split."""
-    x = Scaler.of(x[train]).apply(x)
-    start = time.perf_counter()
-    model.fit(x[train], y[train])
-    elapsed = time.perf_counter() - start
-    if classes:
-        probabilities, right = model.predict_proba(x[test]), y[test, None] == model.classes_
-        wrong = probabilities.argmax(axis=1) != right.argmax(axis=1)
-        return wrong.mean(), np.log(probabilities[right]).mean(), np.nan, elapsed
-    mean, std = model.predict(x[test], return_std=True)
-    rmse, coverage = regression_scores(y[test], mean, std).values()
-    return rmse, log_density(y[test], mean, std), coverage, elapsed
-
-
-def rows():
-    for name, x, y, classes in tables():
-        splits = list(ShuffleSplit(SPLITS, test_size=0.2, random_state=0).split(x))
-        results = {
-            label: np.mean([scores(model, x, y, classes, *split) for split in splits], axis=0)
-            for label, model in models(classes, x.shape[1]).items()
-        }
-        best = max(density for _, density, _, _ in results.values())
-        for label, (error, density, coverage, elapsed) in results.items():
-            shown = f"**{density:.3f}**" if density == best else f"{density:.3f}"
-            yield name, label, error, shown, "" if classes else f"{coverage:.0%}", elapsed
+        rows.append([name, f"{lead[0]:+.3f}", "" if classes else f"{lead[1]:+.3f}", *cells])
+    print_table(
+        ["table", "lead", "as a Gaussian", "error", "log density", "95% coverage", "seconds"], rows
+    )
+    numbers, labels = (np.mean(each, axis=0) for each in leads.values())
+    print(
+        f"The mean lead is {numbers[0]:+.3f} over the regressions ({numbers[1]:+.3f} as a "
+        f"Gaussian), and {labels[0]:+.3f} over the classes."
+    )
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", module="sklearn")
     print(
-        f"## Accuracy on real tables\n\nDefault settings, means over {SPLITS} random splits that "
-        "hold out a fifth. The error is the RMSE or the share of wrong labels; a higher density "
-        "is better. The Gaussian process has a fitted RBF kernel, plus white noise for regression. "
-        "The MLPs are scikit-learn's, and their intervals include their error on a fifth of the "
-        "training rows. `make bench ONLY=accuracy TABLES=FOLDER` adds Auto MPG and Wine Quality "
-        "(UCI repository), Tecator's meats and the Palmer penguins to scikit-learn's own tables.\n"
+        "## Accuracy on real tables\n\n"
+        "Each cell is **widthwise / CatBoost / HistGradientBoosting / Gaussian process**, with "
+        f"default settings, as the mean of {SPLITS} random splits. Three quarters of the rows "
+        "train, up to 500. The error is the RMSE or the share of wrong labels. The lead is in log "
+        'density for each row, over the best of the three others on that table; "as a Gaussian" '
+        "gives us only our mean and `std`. Seconds are the processor's, to fit and predict.\n\n"
+        "The boosters get their error bar or temperature from a held-out quarter, and are then "
+        "fitted to all the rows. The process is Matern 5/2 with a length scale for each column; "
+        "for classes it regresses on indicators, with a leave-one-out temperature. Our priors and "
+        "constants were settled on these same tables.\n\n"
+        "`make bench ONLY=accuracy TABLES=FOLDER` reads the 13 files named in "
+        "`benchmarks/tables.py`. They come from the UCI repository (yacht, energy, wine, mpg), "
+        "DELVE (kin8nm), seaborn-data (penguins), and R with its packages ISLR, MASS and "
+        "modeldata; meats was recorded on a Tecator Infratec Food and Feed Analyzer. Diabetes and "
+        "breast cancer are scikit-learn's.\n"
     )
-    print_table(["table", "model", "error", "log density", "95% coverage", "fit s"], rows())
+    main()

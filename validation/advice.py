@@ -14,9 +14,8 @@ import widthwise as ww
 from benchmarks.measure import print_table
 from widthwise import simulate
 from widthwise.studies.advice.report import advise
-from widthwise.tables.fitting.model import Regression
-from widthwise.tables.fitting.planning import Settings
-from widthwise.tables.fitting.scores import log_density
+from widthwise.tables.fitting.model import Model
+from widthwise.tables.fitting.settings import Settings
 from widthwise.tables.fitting.standardising import standardise
 from widthwise.tables.reading.columns import Instructions
 from widthwise.tables.reading.table import read_training_table
@@ -66,7 +65,7 @@ def held_out(folder):
         best = advise(DEFAULT, data.x, data.y, budget=0).best
         chosen = Settings(depth=best.net.depth, width=best.net.width, activation=best.activation)
         advised, default = (
-            log_density(y[None, test], *Regression(settings, x[train], y[train]).predict(x[test]))
+            Model.of(settings, x[train], y[train]).predict(x[test]).log_density(y[test])
             for settings in (chosen, Settings())
         )
         error = np.std(advised - default, ddof=1) / len(test) ** 0.5

@@ -25,6 +25,8 @@ from .prior.couplings import Couplings as Couplings
 from .prior.couplings import couplings as couplings
 from .prior.kernels import Kernels as Kernels
 from .prior.kernels import kernels as kernels
+from .sklearn import load as load
+from .sklearn import save as save
 from .studies.advice.report import advise as advise
 from .studies.verification import verify as verify
 from .training.curve import training_curve as training_curve

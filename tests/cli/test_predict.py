@@ -36,7 +36,9 @@ def test_held_out_rows_are_predicted_in_the_targets_units(sines, capsys, learnin
     assert 2.3 < record["rmse"] < 4 and record["coverage"] >= 0.9
     assert 2.5 < np.median(record["std"]) < 5
     assert record["method"] == "infinite" and record["network"]["width"] is None
-    assert set(record["error"]) == {"mean", "variance"} and "considered" in record
+    assert record["error"] == {"mean": 0, "variance": 0} and len(record["considered"]) == 1
+    assert record["importances"]["a"] > 0.99
+    assert np.all(np.diff([record["lower95"], record["mean"], record["upper95"]], axis=0) > 0)
 
 
 def test_a_test_file_is_predicted_in_its_own_order(sines, tmp_path, capsys):

@@ -18,7 +18,7 @@ FAULTS = Path(__file__).parent / "faults"
 def predict(capsys):
     def predict(name, target, *options, status=0, report=False):
         test = FAULTS / f"{name}-test.csv"
-        command = ["predict", FAULTS / f"{name}.csv", "--target", target, "--method", "infinite"]
+        command = ["predict", FAULTS / f"{name}.csv", "--target", target]
         command += [*options, *["--test", test] * test.exists(), *["--json"] * (not report)]
         assert run(list(map(str, command))) == status
         printed = capsys.readouterr()
@@ -64,10 +64,10 @@ def test_what_is_refused(predict, name, target, cause):
 @pytest.mark.parametrize(
     ("name", "arguments", "score", "low", "high"),
     [
-        ("twice", ["y"], "rmse", 0.6, 0.85),
         ("genotypes", ["y"], "rmse", 0.05, 0.2),
         ("months", ["Units"], "rmse", 0, 5),
         ("labels", ["y", "--classify"], "accuracy", 0.9, 1),
+        ("many-classes", ["kind"], "accuracy", 0.9, 1),
         ("sentinel", ["co", "--missing", "-200"], "rmse", 0, 0.5),
     ],
 )
@@ -75,9 +75,23 @@ def test_scores(predict, name, arguments, score, low, high):
     assert low <= predict(name, *arguments)[score] <= high
 
 
+def test_rows_that_occur_twice_score_as_fresh_rows_do(predict, tmp_path):
+    lines = dict.fromkeys((FAULTS / "twice.csv").read_text().splitlines())
+    (tmp_path / "once.csv").write_text("\n".join(lines))
+    once, twice = predict(str(tmp_path / "once"), "y"), predict("twice", "y")
+    assert twice["rmse"] == pytest.approx(once["rmse"]) and len(lines) == 151
+
+
 def test_counts_are_evidence(predict):
     (_, without), (_, smoking) = predict("smokers", "ill")["probabilities"]
     assert without < 0.05 and smoking == pytest.approx(0.7, abs=0.03)
+
+
+def test_a_row_whose_main_feature_is_missing_gets_a_wide_interval(predict):
+    whole, *lacking = predict("gaps", "y")["std"]
+    assert (
+        whole < 0.15 and 3 < min(lacking) <= max(lacking) < 4.5
+    )  # y is 3 a, and a has a deviation of 1.2
 
 
 def test_every_test_row_gets_the_right_prediction(predict):

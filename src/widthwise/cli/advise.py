@@ -49,7 +49,7 @@ def advise(
         from widthwise.cli.comparison import numeric_targets
         from widthwise.routes.route import BUDGET
         from widthwise.studies.advice import report as study
-        from widthwise.tables.fitting.planning import Settings
+        from widthwise.tables.fitting.settings import Settings
         from widthwise.tables.fitting.standardising import standardise
 
         net = Settings("bayes", depth, width, activation, psi, eta, noise=noise).network()

@@ -8,35 +8,53 @@ import numpy as np
 from widthwise.cli import cautions, output
 from widthwise.core.accuracy import Error
 from widthwise.core.arrays import root_mean_square
-from widthwise.tables.fitting.model import Classification, Regression
-from widthwise.tables.fitting.planning import Plan, Settings
-from widthwise.tables.fitting.scores import Z95, regression_scores
+from widthwise.tables.fitting.model import Model
+from widthwise.tables.fitting.planning import Plan
+from widthwise.tables.fitting.settings import Settings
 from widthwise.tables.reading.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_ROWS_SHOWN, _CLASSES_SHOWN = 8, 4
+_ROWS_SHOWN, _CLASSES_SHOWN, _COLUMNS_SHOWN = 8, 4, 6
 
 
-def answer(settings: Settings, training: Table, testing: Table) -> "Answer":
-    """Learn from one table and predict the other."""
-    if training.schema.classes is None:
-        return NumericAnswer(Regression(settings, training.x, training.y), training, testing)
-    return ClassAnswer(Classification(settings, training.x, training.y), training, testing)
+def learn(settings: Settings, training: Table) -> Model:
+    """The model of a table."""
+    schema = training.schema
+    classify = schema.classes is not None
+    return Model.of(settings, training.x, training.y, classify=classify, columns=schema.columns)
+
+
+def answer(model: Model, testing: Table) -> "Answer":
+    """Predict a table."""
+    return (NumericAnswer if model.classes is None else ClassAnswer)(model, testing)
 
 
 def network_record(plan: Plan) -> dict[str, Any]:
     """The network's description, by the names of its arguments."""
     names = ("depth", "width", "psi", "eta", "weight_variance", "bias_variance", "output_scale")
     numbers = {name: getattr(plan.net, name) for name in names if hasattr(plan.net, name)}
-    return {"activation": getattr(plan.net, "activation", "shaped")} | numbers
+    return {"activation": "shaped" if "psi" in numbers else str(plan.net.activation)} | numbers
+
+
+def plan_record(plan: Plan) -> dict[str, Any]:
+    """How the network learns, and the network."""
+    return {
+        "learning": "bayes" if plan.time is None else "training",
+        "time": plan.time and _finite(plan.time),
+        "network": network_record(plan),
+    }
+
+
+def describe_learning(plan: Plan) -> str:
+    return "Bayesian posterior" if plan.time is None else f"gradient flow to time {plan.time:.3g}"
 
 
 def describe_network(plan: Plan) -> str:
     """The network in a line."""
     record = network_record(plan) | {"width": plan.net.width or "infinite"}
-    activation, _ = record.pop("activation"), record.pop("weight_variance")
+    activation = record.pop("activation")
     parts = [f"{name.replace('_', ' ')} {output.format_cell(v)}" for name, v in record.items()]
     return ", ".join([str(activation), *parts])
 
@@ -66,12 +84,11 @@ def _distinct(names: list[str], reserved: list[str]) -> list[str]:
 class Answer(ABC):
     """What regression and classification share."""
 
-    def __init__(self, model: Regression | Classification, training: Table, testing: Table) -> None:
-        self.plan, self.fit, self.testing = model.plan, model.fit, testing
+    def __init__(self, model: Model, testing: Table) -> None:
+        self.model, self.fit, self.testing = model, model.least_certain, testing
+        self.plan = model.predictors[0].plan
         self.names = [column.name for column in testing.schema.targets]
-        self.remarks = cautions.about_inputs(training, testing)
-        if copies := len(training.x) - len(self.plan.data.x):
-            self.remarks.append(f"Counted copies of a training row once: {copies:,} left out.")
+        self.remarks = cautions.about_test_rows(testing, model)
 
     @abstractmethod
     def _figures(self) -> dict[str, Any]:
@@ -91,14 +108,14 @@ class Answer(ABC):
 
     def record(self) -> dict[str, Any]:
         """Everything, for `--json`."""
-        stop = self.plan.stop
+        features = (column.name for column in self.testing.schema.features)
         return self._figures() | {
             "line": self.testing.lines,
             "target": self.names[0] if len(self.names) == 1 else self.names,
-            "training_rows": len(self.plan.data.x),
-            "learning": self.plan.settings.learning,
-            "time": stop and _finite(stop.time),
-            "network": network_record(self.plan),
+            "importances": dict(zip(features, self.model.importances.tolist(), strict=True)),
+            "training_rows": self.model.observations,
+            **plan_record(self.plan),
+            "networks": [network_record(each.plan) for each in self.model.predictors],
             "method": self.fit.method,
             "expansion_parameter": _finite(self.fit.expansion_parameter),
             "error": _error_record(self.fit.error),
@@ -128,16 +145,24 @@ class Answer(ABC):
 
     def report(self, *, all_rows: bool = False) -> None:
         """Print what was chosen, how well it did, and the first predictions or all of them."""
-        stop = self.plan.stop
-        learning = f"gradient flow to time {stop.time:.3g}" if stop else "Bayesian posterior"
         header, rows = self.table(brief=True)
-        print(f"Network   {describe_network(self.plan)}")
-        print(f"Learning  {learning}, from {len(self.plan.data.x):,} rows")
+        for predictor in self.model.predictors:
+            print(f"Network   {describe_network(predictor.plan)}")
+        print(f"Learning  {describe_learning(self.plan)}, from {self.model.observations:,} rows")
         print(f"Method    {self._describe_method()}")
+        print(f"Columns   {self._describe_columns()}")
         print(*self._findings(), "", sep="\n")
         output.print_table(header, rows if all_rows else rows[:_ROWS_SHOWN])
         if not all_rows and len(rows) > _ROWS_SHOWN:
             print(f"and {len(rows) - _ROWS_SHOWN:,} more rows")
+
+    def _describe_columns(self) -> str:
+        shares, features = self.model.importances, self.testing.schema.features
+        named = [n for n in np.argsort(-shares)[:_COLUMNS_SHOWN] if shares[n] >= 0.01]
+        parts = [f"{features[number].name} {shares[number]:.0%}" for number in named]
+        if (rest := 1 - shares[named].sum()) >= 0.005 and named:
+            parts.append(f"the others {rest:.0%}")
+        return ", ".join(parts) or "none stands out"
 
     def _describe_method(self) -> str:
         fit = self.fit
@@ -150,23 +175,25 @@ class Answer(ABC):
 
 
 class NumericAnswer(Answer):
-    """Means and standard deviations."""
+    """Means, standard deviations and 95% intervals."""
 
-    def __init__(self, model: Regression, training: Table, testing: Table) -> None:
-        super().__init__(model, training, testing)
-        self.noise, known = model.noise, testing.known
-        self.mean, self.std = model.predict(testing.x)
-        self.scores = {}
+    def __init__(self, model: Model, testing: Table) -> None:
+        super().__init__(model, testing)
+        new, known = model.predict(testing.x), testing.known
+        self.mean, self.std, self.scores = new.mean, new.std, {}
+        self.lower, self.upper = np.moveaxis(new.quantiles([0.025, 0.975]), -1, 0)
         if known.any():
-            self.scores = regression_scores(testing.y[known], self.mean[known], self.std[known])
-            self._guess_error = root_mean_square(testing.y[known] - training.y.mean(axis=0), axis=0)
+            y, guess = testing.y[known], [p.plan.warp.scaler.centre[0] for p in model.predictors]
+            self.scores = {
+                "rmse": root_mean_square(y - self.mean[known], axis=0),
+                "coverage": np.mean((self.lower[known] <= y) & (y <= self.upper[known]), axis=0),
+            }
+            self._guess_error = root_mean_square(y - guess, axis=0)
             self.remarks += cautions.about_coverage(self.scores["coverage"], int(known.sum()))
-        self.remarks += cautions.about_targets(training, self.noise)
-        for name, seen, asked in self._by_target(training.y, testing.y):
-            self.remarks += cautions.about_codes(name, seen, asked, testing.lines)
 
     def _figures(self) -> dict[str, Any]:
-        return {"mean": self.mean, "std": self.std, **self.scores, "noise": self.noise}
+        columns = {"mean": self.mean, "std": self.std, "lower95": self.lower, "upper95": self.upper}
+        return columns | self.scores | {"noise": self.model.noise}
 
     def _by_target(self, *arrays: np.ndarray) -> list[tuple]:
         columns = (np.reshape(array, (-1, len(self.names))).T for array in arrays)
@@ -175,17 +202,16 @@ class NumericAnswer(Answer):
     def _columns(self, *, brief: bool) -> list[tuple[str, np.ndarray]]:
         return [
             (f"{name}_{kind}" if len(self.names) > 1 else kind, values)
-            for name, mean, std in self._by_target(self.mean, self.std)
-            for kind, values in zip(
-                ("mean", "std", "lower95", "upper95"),
-                (mean, std, mean - Z95 * std, mean + Z95 * std),
-                strict=True,
-            )
+            for name, *columns in self._by_target(self.mean, self.std, self.lower, self.upper)
+            for kind, values in zip(("mean", "std", "lower95", "upper95"), columns, strict=True)
         ]
 
     def _findings(self) -> list[str]:
-        kind = "cross-validated error" if self.plan.stop else "standard deviation"
-        noises = ", ".join(f"{std:.3g} in {n}" for n, (std,) in self._by_target(self.noise**0.5))
+        kind = "standard deviation" if self.plan.time is None else "cross-validated error"
+        noises = ", ".join(
+            f"{output.format_cell(std)} in {n}"
+            for n, (std,) in self._by_target(self.model.noise**0.5)
+        )
         lines = [f"Noise     {kind} {noises}"]
         if self.scores:
             figures = self.scores["rmse"], self._guess_error, self.scores["coverage"]
@@ -202,18 +228,19 @@ class NumericAnswer(Answer):
         from widthwise.plots.predictions import plot_predictions
 
         figure, axes = new_figure(len(self.names))
-        parts = self._by_target(self.mean, self.std, self.testing.y)
-        for ax, (name, mean, std, y) in zip(axes, parts, strict=True):
-            plot_predictions(mean, std, y, name=name, ax=ax)
+        parts = self._by_target(self.mean, self.std, self.testing.y, self.lower, self.upper)
+        for ax, (name, mean, std, y, *interval) in zip(axes, parts, strict=True):
+            plot_predictions(mean, std, y, interval=np.transpose(interval), name=name, ax=ax)
         return figure
 
 
 class ClassAnswer(Answer):
     """Labels and their probabilities."""
 
-    def __init__(self, model: Classification, training: Table, testing: Table) -> None:
-        super().__init__(model, training, testing)
-        self.classes, self.probabilities = model.classes, model.probabilities(testing.x)
+    def __init__(self, model: Model, testing: Table) -> None:
+        super().__init__(model, testing)
+        self.classes = np.asarray(model.classes).astype(str).astype(object)
+        self.probabilities = model.probabilities(testing.x)
         self.labels = self.classes[self.probabilities.argmax(axis=1)]
         self._right = (self.labels == testing.y)[testing.known]
 

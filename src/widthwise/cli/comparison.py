@@ -1,26 +1,28 @@
 """A verification on a table, as a report, a JSON record and a picture."""
 
-import math
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from widthwise.cli import output
-from widthwise.cli.answers import describe_network, network_record
+from widthwise.cli.answers import describe_learning, describe_network, plan_record
 from widthwise.core.arrays import Floats
 from widthwise.core.results import Prediction
 from widthwise.networks.algorithms import GradientFlow
 from widthwise.studies.verification import least_work, verify
 from widthwise.tables.fitting.calibration import class_targets
-from widthwise.tables.fitting.planning import Settings, make_plan
+from widthwise.tables.fitting.copies import observe
+from widthwise.tables.fitting.imputation import Inputs
+from widthwise.tables.fitting.planning import make_plan
+from widthwise.tables.fitting.settings import Settings
 from widthwise.tables.reading.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # A table is halved until real networks can check it in this many core-seconds: half a minute.
-_MOST_WORK, _FEWEST_ROWS = 60.0, 6
+_MOST_WORK, _FEWEST_ROWS, _MOST_ROWS = 60.0, 6, 4000
 _TEST_ROWS = 16
 _ROWS_SHOWN = 6
 
@@ -49,31 +51,36 @@ class Comparison:
         order, targets = rng.permutation(len(training.x)), numeric_targets(training)
         self.testing = testing.take(np.sort(rng.permutation(len(testing.x))[:_TEST_ROWS]))
         classes = training.schema.classes is not None
-        affordable = min(rows or len(order), len(order))
+        affordable = min(rows or _MOST_ROWS, len(order))
         for _ in range(2):  # a sample's own plan may differ a little from the table's
-            sample = np.sort(order[:affordable])
-            plan = make_plan(settings, training.x[sample], targets[sample], shared_scale=classes)
+            sample = order[:affordable]
+            seen = observe(training.x[sample], targets[sample], classes=classes, whole=True)
+            inputs = Inputs.of(seen.x)
+            # Without a warp, the networks' means and variances are the targets' own.
+            plan = make_plan(
+                settings, inputs, training.schema.columns, seen, classes=classes, may_warp=False
+            )[0]
             learning: dict[str, Any] = {"noise": plan.noise, "algorithm": None}
-            if plan.stop:
-                learning = {"noise": None, "algorithm": GradientFlow(plan.stop.time)}
-            problem = net, x, y = plan.net, plan.data.x, plan.data.y
+            if plan.time is not None:
+                learning = {"noise": None, "algorithm": GradientFlow(plan.time)}
+            problem = net, x, y = plan.net, *plan.repeated_rows(inputs)
             while rows is None and affordable >= 2 * _FEWEST_ROWS:
                 if least_work(net, x[:affordable], y[:affordable], **learning) <= _MOST_WORK:
                     break
                 affordable //= 2
             if affordable == len(sample):
                 break
-        self.plan = plan
+        self.plan, self.rows, z = plan, len(sample), inputs.standardised(self.testing.x)
         self.result = verify(
             *problem,
-            plan.data.inputs.apply(self.testing.x),
+            plan.features.apply(inputs.filled(z), np.isnan(z)),
             **learning,
             method=settings.method,
             samples=samples,
             seed=settings.seed,
             executor=executor,
         )
-        used = f"a sample of {len(x):,} of" if len(x) < len(order) else "all"
+        used = f"a sample of {self.rows:,} of" if self.rows < len(order) else "all"
         self.remarks = [
             f"Learned from {used} {len(order):,} rows (see --rows), and compared at "
             f"{len(self.testing.x)} held-out rows."
@@ -81,7 +88,7 @@ class Comparison:
 
     def record(self) -> dict[str, Any]:
         """Everything, for `--json`."""
-        result, stop = self.result, self.plan.stop
+        result = self.result
         columns = {"finite": None} | {
             name: self._in_target_units(prediction)
             | {"method": prediction.method, "seconds": result.seconds[name]}
@@ -91,21 +98,18 @@ class Comparison:
         return columns | {
             "verdict": result.verdict(),
             "line": self.testing.lines,
-            "training_rows": len(self.plan.data.x),
+            "training_rows": self.rows,
             "samples": result.samples,
-            "learning": self.plan.settings.learning,
-            "time": stop.time if stop and math.isfinite(stop.time) else None,
-            "network": network_record(self.plan),
+            **plan_record(self.plan),
             "expansion_parameter": result.finite and result.finite.expansion_parameter,
             "error": result.finite and result.finite.error._asdict(),
         }
 
     def report(self) -> None:
         """Print the first rows' predictions, each theory's distance, and the verdict."""
-        result, stop = self.result, self.plan.stop
-        learning = f"gradient flow to time {stop.time:.3g}" if stop else "Bayesian posterior"
+        result = self.result
         print(f"Network   {describe_network(self.plan)}")
-        print(f"Learning  {learning}, from {len(self.plan.data.x):,} rows")
+        print(f"Learning  {describe_learning(self.plan)}, from {self.rows:,} rows")
         if finite := result.finite:
             stated = "{:.1%} in the mean and {:.1%} in the variance".format(*finite.error)
             print(f"Method    {finite.method}, which states errors of {stated}")
@@ -135,7 +139,7 @@ class Comparison:
         return figure
 
     def _in_target_units(self, prediction: Prediction) -> dict[str, Any]:
-        targets = self.plan.data.targets
+        targets = self.plan.warp.scaler
         arrays = {
             "mean": targets.undo(prediction.mean),
             "mean_se": targets.scale * prediction.mean_se,
@@ -146,7 +150,7 @@ class Comparison:
 
     def _cells(self, name: str) -> list[str]:
         """The first output's prediction at the first rows."""
-        targets, prediction = self.plan.data.targets, getattr(self.result, name)
+        targets, prediction = self.plan.warp.scaler, getattr(self.result, name)
         means, stds = targets.undo(prediction.mean), targets.scale * prediction.std
         pairs = zip(means[:_ROWS_SHOWN, 0], stds[:_ROWS_SHOWN, 0], strict=True)
         return [" ± ".join(map(output.format_cell, pair)) for pair in pairs]

@@ -15,20 +15,20 @@ def demo(
     """Predict a built-in real table, and see what finite width changes."""
     output.check_destinations(picture=plot)
 
+    import numpy as np
     from sklearn.datasets import load_diabetes
 
-    from widthwise.cli.answers import NumericAnswer
+    from widthwise.cli.answers import NumericAnswer, learn
     from widthwise.cli.comparison import Comparison
     from widthwise.plots import plot_predictions, plot_verification
     from widthwise.plots.canvas import new_figure
-    from widthwise.tables.fitting.model import Regression
-    from widthwise.tables.fitting.planning import Settings
+    from widthwise.tables.fitting.settings import Settings
     from widthwise.tables.holding_out import hold_out
     from widthwise.tables.reading.table import table_of
 
     x, y = load_diabetes(return_X_y=True)
     training, testing = hold_out(table_of(x, y, "progression"), seed)
-    wide = NumericAnswer(Regression(Settings(seed=seed), training.x, training.y), training, testing)
+    wide = NumericAnswer(learn(Settings(seed=seed), training), testing)
     if not json:
         print("1. Predicting a year's progression of diabetes from ten measurements")
         print("   (442 patients; Efron, Hastie, Johnstone and Tibshirani, 2004)\n")
@@ -47,7 +47,10 @@ def demo(
 
     if plot:
         figure, (left, *others) = new_figure(3)
-        plot_predictions(wide.mean, wide.std, testing.y, name="progression", ax=left)
+        interval = np.column_stack([wide.lower, wide.upper])
+        plot_predictions(
+            wide.mean, wide.std, testing.y, interval=interval, name="progression", ax=left
+        )
         left.set_title("Held-out patients, infinite width")
         for moment, ax in zip(("mean", "variance"), others, strict=True):
             plot_verification(narrow.result, moment, ax=ax)

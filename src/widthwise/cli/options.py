@@ -6,9 +6,8 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 Train = Annotated[Path, Argument(metavar="TRAIN.csv", help="The table to learn from.")]
-Target = Annotated[
-    list[str], Option(metavar="COL", help="The column to predict; repeat it for several.")
-]
+TARGET = Option(metavar="COL", help="The column to predict; repeat it for several.")
+Target = Annotated[list[str], TARGET]
 Ignore = Annotated[
     list[str] | None, Option(metavar="COL", help="A column to leave out; may be repeated.")
 ]

@@ -7,13 +7,12 @@ import os
 import re
 import shutil
 import sys
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from widthwise.core.errors import InvalidInput
+from widthwise.core.files import replace_file, scratch_beside
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,16 +64,20 @@ def format_cell(cell: Any) -> str:
 
 
 def check_destinations(
-    *, table: Path | None = None, picture: Path | None = None, inputs: Sequence[Path | None] = ()
+    *,
+    table: Path | None = None,
+    picture: Path | None = None,
+    model: Path | None = None,
+    inputs: Sequence[Path | None] = (),
 ) -> None:
     """Refuse, before any work, an output that cannot be written or would replace another file."""
     if picture and picture.suffix.lower() not in _PICTURE_SUFFIXES:
         raise InvalidInput(f"Cannot write {picture}: a picture ends in .png, .svg or .pdf.")
-    # Neither need exist yet, and some file systems ignore case.
-    if table and picture and str(table.resolve()).casefold() == str(picture.resolve()).casefold():
-        raise InvalidInput(f"Cannot write {table}: this command also reads or writes it.")
-    for path in filter(None, (table, picture)):
-        if any(_is_same(path, other) for other in inputs if other):
+    paths = list(filter(None, (table, picture, model)))
+    # None need exist yet, and some file systems ignore case.
+    spellings = [str(path.resolve()).casefold() for path in paths]
+    for path, spelling in zip(paths, spellings, strict=True):
+        if spellings.count(spelling) > 1 or any(_is_same(path, each) for each in inputs if each):
             raise InvalidInput(f"Cannot write {path}: this command also reads or writes it.")
         if path is table and is_standard_output(path):
             continue
@@ -84,7 +87,7 @@ def check_destinations(
             held_open or not path.is_file() or not os.access(path, os.W_OK)
         ):
             raise InvalidInput(f"Cannot write {path}: it is not a writable file of its own.")
-        with _scratch_beside(path):
+        with scratch_beside(path):
             pass
 
 
@@ -99,14 +102,14 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
     if is_standard_output(path):
         sys.stdout.buffer.write(text.getvalue().encode())
     else:
-        _replace(path, text.getvalue().encode())
+        replace_file(path, text.getvalue().encode())
         remark(f"Wrote {path}.")
 
 
 def write_picture(path: Path, figure: "Figure") -> None:
     """Save a figure in the format of the path's suffix."""
     figure.savefig(picture := io.BytesIO(), format=path.suffix[1:].lower(), dpi=130)
-    _replace(path, picture.getvalue())
+    replace_file(path, picture.getvalue())
     remark(f"Saved a picture to {path}.")
 
 
@@ -121,21 +124,3 @@ def _is_same(path: Path, other: Path | int) -> bool:
         return os.path.samestat(path.stat(), os.stat(other))
     except OSError:
         return False
-
-
-def _replace(path: Path, content: bytes) -> None:
-    with _scratch_beside(path) as scratch:
-        scratch.write_bytes(content)
-        if path.exists():
-            shutil.copymode(path, scratch)
-        scratch.replace(path.resolve())
-
-
-@contextmanager
-def _scratch_beside(path: Path) -> Iterator[Path]:
-    """A temporary name on the same file system, from which a rename is atomic."""
-    try:
-        with tempfile.TemporaryDirectory(prefix=".widthwise-", dir=path.resolve().parent) as folder:
-            yield Path(folder, path.name)
-    except OSError as error:
-        raise InvalidInput(f"Cannot write {path}: {error.strerror}.") from error

@@ -51,7 +51,7 @@ def verify(
 
     with dask_executor(scheduler) as executor:
         from widthwise.cli.comparison import Comparison
-        from widthwise.tables.fitting.planning import Settings
+        from widthwise.tables.fitting.settings import Settings
         from widthwise.tables.holding_out import hold_out
 
         training, testing = hold_out(table, seed)

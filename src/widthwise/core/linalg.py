@@ -28,15 +28,17 @@ class KernelSolver:
         log_det: The log of the product of C's eigenvalues there.
     """
 
-    def __init__(self, kernel: Floats, noise: float = 0.0, *, overwrite: bool = False) -> None:
-        """Factorise; with `overwrite`, in the memory of `kernel`."""
-        self.size, self.noise = len(kernel), noise
+    def __init__(
+        self, kernel: Floats, noise: float | Floats = 0.0, *, overwrite: bool = False
+    ) -> None:
+        """Factorise; with `overwrite`, in the memory of `kernel`. Each row may have its `noise`."""
+        self.size, self.noise = len(kernel), float(np.min(noise))
         # The transpose of a symmetric matrix is the same matrix, in the order that LAPACK wants.
         matrix = (kernel if overwrite else kernel.copy()).T
         matrix[np.diag_indices(self.size)] += noise
         self._order: np.ndarray | slice = slice(None)
         self._basis: Floats | None = None
-        if noise > 1e-10 * np.trace(matrix):
+        if self.noise > 1e-10 * np.trace(matrix):
             self._factor = scipy.linalg.cholesky(matrix, True, True, check_finite=False)
         else:
             self._factorise_with_pivots(matrix)
@@ -89,6 +91,12 @@ class KernelSolver:
         """C^-1 as a matrix."""
         root = self.whiten(np.eye(self.size))
         return root.T @ root
+
+    def upper_inverse(self) -> Floats:
+        """The upper triangle of C^-1, for a quarter of the work. It uses up the factor."""
+        if not isinstance(self._order, slice):
+            return self.inverse()
+        return lapack.dpotri(self._factor, lower=True, overwrite_c=True)[0].T
 
     def log_density(self, y: Floats) -> float:
         """Log of Normal(0, C) at `y`, summed over columns; without noise, within the span."""

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from widthwise.plots.canvas import FINITE, GUIDE, REAL, literal, ready
-from widthwise.tables.fitting.scores import Z95
 
 _MOST_POINTS = 2000
+_Z95 = 1.959964
 
 
 def plot_predictions(
@@ -17,17 +17,22 @@ def plot_predictions(
     std: ArrayLike,
     observed: ArrayLike | None = None,
     *,
+    interval: ArrayLike | None = None,
     name: str = "target",
     ax: Axes | None = None,
 ) -> Axes:
-    """One output's means and 95% intervals in ascending order, with any observed values."""
+    """One output's means and 95% intervals in ascending order, with any observed values.
+
+    `interval`, (rows, 2), takes the place of the Gaussian's.
+    """
     ax = ready(ax)
     rows, ranks = _thinned(np.argsort(np.ravel(mean)))
-    middle, reach = np.ravel(mean)[rows], Z95 * np.ravel(std)[rows]
-    thickness = float(np.clip(250 / len(rows), 0.5, 6))
-    ax.vlines(
-        ranks, middle - reach, middle + reach, FINITE, alpha=0.3, lw=thickness, label="95% interval"
+    middle, reach = np.ravel(mean)[rows], _Z95 * np.ravel(std)[rows]
+    low, high = (
+        (middle - reach, middle + reach) if interval is None else np.asarray(interval)[rows].T
     )
+    thickness = float(np.clip(250 / len(rows), 0.5, 6))
+    ax.vlines(ranks, low, high, FINITE, alpha=0.3, lw=thickness, label="95% interval")
     ax.plot(ranks, middle, "_" if len(rows) < 30 else "-", color=FINITE, label="predicted mean")
     if observed is not None and not np.isnan(values := np.ravel(observed)[rows]).all():
         ax.plot(ranks, values, ".", color=REAL, markersize=4, label="observed")

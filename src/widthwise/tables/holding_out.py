@@ -3,7 +3,7 @@
 import numpy as np
 
 from widthwise.core.errors import InvalidInput
-from widthwise.tables.fitting.copies import observations
+from widthwise.tables.fitting.copies import observation_numbers
 from widthwise.tables.reading.table import Table
 
 
@@ -12,7 +12,7 @@ def hold_out(table: Table, seed: int) -> tuple[Table, Table]:
     if (rows := len(table.x)) < 5:
         raise InvalidInput(f"{rows} rows are too few to hold out a fifth: give 5, or use --test.")
     y = table.y if table.schema.classes is None else np.unique(table.y, return_inverse=True)[1]
-    groups = observations(table.x, y.astype(float))
+    groups = observation_numbers(table.x, y.astype(float))
     if groups.max() < 4:  # so few kinds of row are all that there is to predict
         groups = np.arange(rows)
     order = np.random.default_rng(seed).permutation(groups.max() + 1)

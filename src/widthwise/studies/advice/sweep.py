@@ -13,14 +13,13 @@ from widthwise.bayes.evidence import Evidence, by_chains, log_evidence
 from widthwise.bayes.first_order.expansion import pilot_work
 from widthwise.bayes.guided.evidence import least_work
 from widthwise.bayes.problem import as_problem
-from widthwise.core.arrays import Floats, in_float64
+from widthwise.core.arrays import Floats, in_float64, root_mean_square
 from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import run_tasks
 from widthwise.networks.activations import LINEAR, as_activation
 from widthwise.networks.mlp import MLP, ShapedMLP, Width
 from widthwise.routes.route import BUDGET
 from widthwise.studies.papers.depth import effective_depth
-from widthwise.tables.fitting.scores import root_mean_square
 from widthwise.tables.fitting.tuning import tune
 
 # Odds of under 7 to 1 are too weak to choose a network by.

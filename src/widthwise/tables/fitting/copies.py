@@ -1,56 +1,148 @@
-"""Tell copies of a row, which add nothing, from equal rows that were each observed."""
+"""Merge equal rows, and tell copies, which say nothing of the noise, from repeated observations."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from widthwise.core.arrays import Floats
+from widthwise.core.arrays import Floats, blocks
+from widthwise.core.errors import InvalidInput
+from widthwise.core.limits import require_host_memory
 from widthwise.core.repeats import row_groups
+from widthwise.tables.fitting.standardising import Scaler
 
 # With one feature, every row is expected as often as it occurs: up to four are then copies,
 # the most that the Wine Quality table has of one row.
 _MOST_COPIES = 4
 _USUAL = 0.75  # a value in more of the rows, like the 0 of an indicator, tells no rows apart
+# A rounded copy is so much nearer than the eighth neighbour that few other rows would be, and
+# within the rounding of a standardised column to one decimal, with some room.
+_NEIGHBOUR, _BY_CHANCE, _NEAREST_SHARE, _ROUNDING = 8, 0.02, 0.2, 0.06
+# Rows that lie on a curve are near more often. So unless many are, a copy must be closer still.
+_MANY, _CLOSER = 0.15, 20
 
 
-def observations(x: Floats, y: Floats) -> np.ndarray:
-    """For each row, the number of its observation. Copies share one."""
-    groups = row_groups(np.column_stack([x, y]))
-    if groups.max() + 1 == len(groups):
-        return groups
-    own_numbers = len(x) + np.arange(len(x))
-    return np.unique(np.where(_is_common(x), own_numbers, groups), return_inverse=True)[1]
+class Observations(NamedTuple):
+    """A table's distinct rows, in an order that does not depend on the table's.
+
+    Attributes:
+        y: (rows, outputs).
+        weights: Each row's precision; 1 for a typical single observation.
+        counts: How many times it was observed, as opposed to copied.
+        replicates: How many of those may speak of the noise.
+    """
+
+    x: Floats
+    y: Floats
+    weights: Floats
+    counts: Floats
+    replicates: Floats
+
+    @property
+    def votes(self) -> Floats:
+        """Each row's say in how large errors are: no more than its replicates have."""
+        return np.minimum(self.weights, self.replicates)
+
+    def take(self, rows: np.ndarray | slice) -> "Observations":
+        return Observations(*(each[rows] for each in self))
 
 
-def counted_rows(x: Floats, y: Floats) -> np.ndarray:
-    """The rows to learn from: all but the copies."""
-    return np.flatnonzero(_stands_out(x, y) | _is_common(x))
+def observe(
+    x: Floats,
+    y: Floats,
+    weights: Floats | None = None,
+    *,
+    classes: bool = False,
+    whole: bool = False,
+    seed: int = 0,
+) -> Observations:
+    """The shuffled distinct rows. A row that occurs twice is one of twice the weight.
+
+    With `whole`, the weights are whole numbers, for real networks to see each row so often.
+    """
+    y, given = y.reshape(len(y), -1), np.ones(len(x)) if weights is None else weights
+    x, y, given = x[given > 0], y[given > 0], given[given > 0]
+    groups, first = _copy_groups(x, y)
+    x, y, totals, times = x[first], y[first], np.bincount(groups, given), np.bincount(groups)
+    # Whole weights on targets that recur are a table of counts, written short.
+    if not (given % 1).any() and (classes or 3 * row_groups(y).max() < 2 * len(y) - 2):
+        times = totals
+    counts, replicates = (
+        np.where(_were_observed(x, times, c), times, 1.0) for c in (True, classes)
+    )
+    if whole and (given % 1).any():
+        raise InvalidInput("At a finite width a weight repeats its row, so it must be whole.")
+    unit = np.median(totals / counts)
+    if whole:
+        unit = np.gcd.reduce(np.append(totals, totals // counts).astype(int))
+    order = np.random.default_rng(seed).permutation(len(x))
+    return Observations(x, y, totals / unit, counts, replicates).take(order)
+
+
+def observation_numbers(x: Floats, y: Floats) -> np.ndarray:
+    """For each row, the number of its observation, by first appearance. Copies share one."""
+    groups, first = _copy_groups(x, y.reshape(len(y), -1))
+    common = _is_common(x[first], np.bincount(groups))[groups]
+    return row_groups(np.where(common, len(x) + np.arange(len(x)), groups)[:, None])
 
 
 def informative_rows(x: Floats, y: Floats) -> np.ndarray:
-    """The rows to choose a noise by.
+    """The rows that say something of the noise: all but the copies."""
+    groups, first = _copy_groups(x, y.reshape(len(y), -1))
+    observed = _were_observed(x[first], np.bincount(groups), all_common=False)[groups]
+    return np.union1d(first, np.flatnonzero(observed))
 
-    Equal rows pass for exact repeat measurements, and would drive the noise of all the others to
-    0. So they count once, unless the table is one of counts, where most inputs are common.
+
+def _copy_groups(x: Floats, y: Floats) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group of equal or rounded copies, and a row for each group, in sorted order."""
+    table = np.column_stack([x, y])
+    keys = np.ascontiguousarray(np.nan_to_num(table + 0.0, nan=np.inf))
+    as_bytes = keys.view(f"V{keys[0].nbytes}")[:, 0]
+    _, first, groups = np.unique(as_bytes, return_index=True, return_inverse=True)
+    # The search takes as long as a kernel would, so a table that cannot be fitted stops here.
+    require_host_memory("Fitting", len(first), lambda rows: 1.2 * rows**2, "distinct rows")
+    leaders, merged = np.unique(_near_leaders(table[first]), return_inverse=True)
+    return merged[groups], first[leaders]
+
+
+def _near_leaders(table: Floats) -> np.ndarray:
+    """For each of these distinct rows, the first that is a rounded copy of it, or itself."""
+    alone = np.arange(len(table))
+    gaps, z = np.isnan(table), Scaler.of(table).apply(table)
+    continuous = np.sum(np.count_nonzero(np.diff(np.sort(z, axis=0), axis=0), axis=0) > 1)
+    if len(z) <= 2 or not continuous:
+        return alone
+    share = min((_BY_CHANCE / _NEIGHBOUR) ** (1 / continuous), _NEAREST_SHARE)
+    z, rank = np.hstack([z, gaps[:, gaps.any(axis=0)]]), min(_NEIGHBOUR, len(z) - 1)
+    squares, close, loose = np.sum(z**2, axis=1), alone.copy(), alone.copy()
+    for block in blocks(len(z), 2**22 // len(z) + 1):
+        distances = squares[block, None] + (squares - 2 * z[block] @ z.T)
+        near = distances < _ROUNDING**2 * continuous
+        for row in np.flatnonzero(near.sum(axis=1) > 1):
+            reach = share**2 * np.partition(distances[row], rank)[rank]
+            for leaders, limit in (close, reach / _CLOSER**2), (loose, reach):
+                copies = np.flatnonzero(near[row] & (distances[row] <= limit))
+                leaders[block.start + row] = leaders[copies.min(initial=block.start + row)]
+    return loose if np.mean(loose != alone) > _MANY else close
+
+
+def _were_observed(x: Floats, times: np.ndarray, all_common: bool) -> np.ndarray:
+    """Which distinct rows were observed each time that they occur.
+
+    Those whose inputs also occur with another target were. So were those that chance would repeat.
+    But a few such would set the noise of all the others, so they count only with `all_common`, or
+    in a table of counts, where they are the most.
     """
-    distinct = np.unique(row_groups(x), return_index=True)[1]
-    if _is_common(x)[distinct].mean() >= 0.5:
-        return counted_rows(x, y)
-    return np.flatnonzero(_stands_out(x, y))
+    inputs, common = row_groups(x), _is_common(x, times)
+    of_counts = all_common or common[np.unique(inputs, return_index=True)[1]].mean() >= 0.5
+    return (np.bincount(inputs)[inputs] > 1) | (common & of_counts)
 
 
-def _stands_out(x: Floats, y: Floats) -> np.ndarray:
-    """The first of equal inputs, and all of them if their targets differ."""
-    groups = row_groups(x)
-    first = np.unique(groups, return_index=True)[1][groups]
-    disagreeing = np.isin(groups, groups[(y != y[first]).reshape(len(y), -1).any(axis=1)])
-    return disagreeing | (first == np.arange(len(x)))
-
-
-def _is_common(x: Floats) -> np.ndarray:
+def _is_common(x: Floats, times: np.ndarray) -> np.ndarray:
     """Which inputs would recur by chance, were the columns independent, as those of a survey do."""
-    expected = np.full(len(x), float(len(x)))
+    expected = np.full(len(x), float(times.sum()))
     for column in x.T:
-        _, numbers, counts = np.unique(column, return_inverse=True, return_counts=True)
-        shares = counts[numbers] / len(x)
+        numbers = np.unique(column, return_inverse=True)[1]
+        shares = np.bincount(numbers, times)[numbers] / times.sum()
         expected *= np.where(shares < _USUAL, shares, 1.0)
         if expected.max() <= _MOST_COPIES:
             break

@@ -1,131 +1,110 @@
 """Settle everything that the user of the command or an estimator leaves open."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
 
-from widthwise.bayes.posterior import posterior
+import numpy as np
+
 from widthwise.core.arrays import Floats
-from widthwise.core.checks import as_choice, as_count, as_number
-from widthwise.core.errors import InvalidInput
-from widthwise.core.results import Fit
-from widthwise.networks.activations import NAMES, usual_name
-from widthwise.networks.algorithms import GradientFlow
-from widthwise.networks.mlp import MLP, ShapedMLP, Width
-from widthwise.routes.route import as_demand
-from widthwise.tables.fitting.copies import informative_rows
-from widthwise.tables.fitting.standardising import Standardised, standardise
-from widthwise.tables.fitting.training_time import TimeChoice, choose_time
-from widthwise.tables.fitting.tuning import TUNABLE, tune
-from widthwise.training.trained import trained
+from widthwise.core.limits import require_host_memory
+from widthwise.core.repeats import DistinctRows
+from widthwise.networks.mlp import MLP, ShapedMLP
+from widthwise.tables.fitting.copies import Observations
+from widthwise.tables.fitting.evidence import MOST_ROWS
+from widthwise.tables.fitting.features import Features
+from widthwise.tables.fitting.imputation import Inputs
+from widthwise.tables.fitting.limits import HeldOut
+from widthwise.tables.fitting.recipe import Recipe
+from widthwise.tables.fitting.settings import Settings
+from widthwise.tables.fitting.standardising import Scaler
+from widthwise.tables.fitting.training_time import cross_validate
+from widthwise.tables.fitting.warp import Warp
 
-_AT_ANY_WIDTH = ("auto", "infinite", "large-depth")
-METHODS = (*_AT_ANY_WIDTH, "resummed", "first-order", "guided", "simulated")
+# Of the targets' variance. Indicators are far from Gaussian, and a lower floor fits their steps.
+_LEAST_NOISE, _LEAST_CLASS_NOISE = 1e-6, 0.3
+_ROWS_FOR_TIME = 1500
 
 
 @dataclass(frozen=True)
-class Settings:
-    """What the user asks for. None means chosen, but for a width, where it means infinite.
+class Plan:
+    """One network's question, with every choice made.
 
-    `noise` is in the targets' squared units.
+    Attributes:
+        targets: (rows, outputs), as `warp` gives them.
+        weights: A row's noise is `noise` over its weight, and so many times it counts in the loss.
+        time: Of gradient flow; None for the posterior.
     """
 
-    learning: str = "bayes"
-    depth: int | None = None
-    width: Width = None
-    activation: Any = None
-    psi: float | None = None
-    eta: float | None = None
-    method: str = "auto"
-    weight_variance: float | None = None
-    bias_variance: float | None = None
-    output_scale: float | None = None
-    noise: float | None = None
-    time: float | None = None
-    tolerance: float | None = None
-    budget: float | None = None
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        as_choice(self.learning, "learning", ("bayes", "training"))
-        as_count(self.seed, "seed", at_least=0)
-        if self.noise is not None:
-            as_number(self.noise, "noise", at_least=0)
-            if self.learning != "bayes":
-                raise InvalidInput(
-                    "A noise applies only to Bayesian learning; training has a time."
-                )
-        as_demand(self.tolerance, self.budget or 0)
-        as_choice(self.method, "method", METHODS)
-        if self.width is None and self.method not in _AT_ANY_WIDTH:
-            raise InvalidInput(f"The method {self.method} is for a real network: give it a width.")
-        if self.learning != "bayes" and self.method in ("resummed", "large-depth"):
-            raise InvalidInput(f"The method {self.method} applies only to Bayesian learning.")
-        if isinstance(self.activation, str):
-            as_choice(usual_name(self.activation), "activation", (*NAMES, "shaped"))
-        if self.time is not None:
-            GradientFlow(self.time)
-            if self.learning != "training":
-                raise InvalidInput("A time applies only when the learning is by training.")
-        self.network()
-
-    def network(self) -> MLP:
-        """The network before tuning."""
-        width = None if self.method == "infinite" else self.width
-        scale = 1.0 if self.output_scale is None else self.output_scale
-        shaped = self.activation == "shaped"
-        listed = len(self.width) if isinstance(self.width, list | tuple) else None
-        depth = (listed or (16 if shaped else 2)) if self.depth is None else self.depth
-        if shaped:
-            if (self.weight_variance, self.bias_variance) != (None, None):
-                raise InvalidInput("A shaped network's variances are fixed by its depth and eta.")
-            psi = -0.5 if self.psi is None else self.psi
-            return ShapedMLP(depth, width, psi, self.eta or 0.0, output_scale=scale)
-        if (self.psi, self.eta) != (None, None):
-            raise InvalidInput("psi and eta apply only to the shaped activation.")
-        return MLP(
-            depth,
-            width,
-            "erf" if self.activation is None else self.activation,
-            weight_variance=self.weight_variance,
-            bias_variance=self.bias_variance,
-            output_scale=scale,
-        )
-
-
-class Plan(NamedTuple):
-    """A standardised table with its tuned network and noise; `stop` is None unless it trains."""
-
-    settings: Settings
-    data: Standardised
     net: MLP
+    features: Features
+    warp: Warp
+    targets: Floats
+    weights: Floats
     noise: float
-    stop: TimeChoice | None
+    time: float | None
+
+    def rows(self, inputs: Inputs) -> DistinctRows:
+        """What the network learns from."""
+        x = self.features.apply(inputs.filled(inputs.rows), np.isnan(inputs.rows))
+        return DistinctRows(x, self.targets, self.weights)
+
+    def repeated_rows(self, inputs: Inputs) -> tuple[Floats, Floats]:
+        """The same for real networks, which see each row as often as its weight says."""
+        x, y, weights = self.rows(inputs)
+        repeats = np.rint(weights).astype(int)
+        require_host_memory("Repeating weighted rows", repeats.sum(), lambda rows: rows * x[0].size)
+        return np.repeat(x, repeats, axis=0), np.repeat(y, repeats, axis=0)
 
 
-def make_plan(settings: Settings, x: Floats, y: Floats, *, shared_scale: bool = False) -> Plan:
-    """Standardise, tune by the evidence and, for training, choose the time by cross-validation."""
-    # One noise in the targets' own units needs one scale for them all.
-    data = standardise(x, y, shared_scale=shared_scale or settings.noise is not None)
-    if settings.noise and not data.targets.scale.any():  # a constant has no scale of its own
-        data.targets.scale[:] = settings.noise**0.5
-    noise = settings.noise and settings.noise / (float(data.targets.scale[0]) or 1.0) ** 2
-    net = settings.network()
-    choose = [name for name in TUNABLE if getattr(settings, name) is None]
-    rows = informative_rows(data.x, data.y)
-    net, noise, _ = tune(
-        net, data.x[rows], data.y[rows], noise=noise, choose=choose, seed=settings.seed
-    )
-    stop = None
-    if settings.learning == "training":
-        stop = choose_time(net, data.x, data.y, time=settings.time, seed=settings.seed)
-    return Plan(settings, data, net, noise, stop)
+def make_plan(
+    settings: Settings,
+    inputs: Inputs,
+    columns: np.ndarray,
+    rows: Observations,
+    *,
+    classes: bool = False,
+    may_warp: bool = True,
+) -> tuple[Plan, HeldOut | None]:
+    """Tune by the evidence and, for training, choose the time by predicting held-out rows."""
+    net, gaps, whole = settings.network(), np.isnan(inputs.rows), inputs.filled(inputs.rows)
+    features = Features.of(inputs.rows, whole, columns)
+    x, sample = features.apply(whole, gaps), slice(MOST_ROWS)
+    warp = Warp(_target_scaler(rows, settings.noise, shared=classes))
+
+    open_numbers = ["output_scale", "noise"]
+    open_numbers += [] if isinstance(net, ShapedMLP) else ["weight_variance", "bias_variance"]
+    choose = [name for name in open_numbers if getattr(settings, name) is None]
+    noise = _LEAST_CLASS_NOISE if classes else _LEAST_NOISE
+    if settings.noise is not None:
+        noise = settings.noise / float(warp.scaler.scale[0]) ** 2
+    elif may_warp and not classes and _is_continuous(rows.take(sample)):
+        choose.append("warp")
+    # Real networks have one noise for all their rows.
+    firsts = np.unique(columns, return_index=True)[1]
+    noisy = gaps[:, firsts[gaps[:, firsts].any(axis=0) & (settings.is_limit and noise > 0)]]
+    question = rows._replace(x=x).take(sample), *features.groups(columns), noisy[sample]
+    net, variances, noise, gap_noises, warp = Recipe(net, *question, warp, choose, noise).best()
+
+    gains = np.sqrt(variances * len(variances) / (net.weight_variance or 1))
+    features = replace(features, gains=features.gains * gains)
+    weights = rows.weights / (1 + noisy @ gap_noises / (noise or 1))
+    plan = Plan(net, features, warp, warp.apply(rows.y), weights, noise, None)
+    if settings.learning == "bayes":
+        return plan, None
+    learned = rows._replace(x=x * gains, y=plan.targets, weights=weights)
+    choice, variance = cross_validate(net, learned.take(slice(_ROWS_FOR_TIME)), settings.time)
+    held_out = HeldOut(slice(_ROWS_FOR_TIME), choice.held_out, variance)
+    return replace(plan, time=choice.time), held_out
 
 
-def learn(plan: Plan) -> Fit:
-    """The posterior or the trained ensemble, as planned."""
-    names = "method", "tolerance", "budget", "seed"
-    options = {name: each for name in names if (each := getattr(plan.settings, name)) is not None}
-    x, y = plan.data.x, plan.data.y
-    if plan.stop is None:
-        return posterior(plan.net, x, y, noise=plan.noise, **options)
-    return trained(plan.net, x, y, algorithm=GradientFlow(plan.stop.time), **options)
+def _target_scaler(rows: Observations, noise: float | None, *, shared: bool) -> Scaler:
+    """One noise in the targets' own units needs one scale for them all."""
+    centre, scale = Scaler.of(rows.y, rows.votes, shared=shared or noise is not None)
+    # A constant has no scale of its own, and a lone row says nothing of one.
+    size = np.where(centre, np.abs(centre), 1.0) * (1e-12 if rows.counts.sum() > 1 else 1.0)
+    return Scaler(centre, np.where(scale > 0, scale, noise**0.5 if noise else size))
+
+
+def _is_continuous(rows: Observations) -> bool:
+    """Whether no value holds many rows: a warp would only make a spike at it."""
+    counts = np.bincount(np.unique(rows.y, return_inverse=True)[1].ravel(), rows.counts)
+    return len(counts) > 3 and counts.max() <= max(counts.sum() / 10, 3)

@@ -1,11 +1,10 @@
-"""Bring a table to the scale that networks expect, and its repeated rows to their due weight."""
+"""Bring a table to the scale that networks expect."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from widthwise.core.arrays import Floats
-from widthwise.tables.fitting.copies import counted_rows
 
 
 class Scaler(NamedTuple):
@@ -15,14 +14,17 @@ class Scaler(NamedTuple):
     scale: Floats
 
     @classmethod
-    def of(cls, columns: Floats, *, shared: bool = False) -> "Scaler":
+    def of(
+        cls, columns: Floats, weights: Floats | None = None, *, shared: bool = False
+    ) -> "Scaler":
         """The means and standard deviations, ignoring NaN; with `shared`, one scale for all."""
         present = ~np.isnan(columns)
-        counts = np.maximum(present.sum(axis=0), 1)
+        shares = present * (1.0 if weights is None else weights[:, None])
+        shares /= np.where(present.any(axis=0), shares.sum(axis=0), 1.0)
         size = np.max(np.abs(columns), axis=0, where=present, initial=0.0)
         relative = columns / np.where(size > 0, size, 1.0)  # so that no square overflows
-        centre = np.sum(relative, axis=0, where=present) / counts
-        spread = np.sqrt(np.sum((relative - centre) ** 2, axis=0, where=present) / counts)
+        centre = np.sum(shares * relative, axis=0, where=present)
+        spread = np.sqrt(np.sum(shares * (relative - centre) ** 2, axis=0, where=present))
         scale = np.where(spread > 1e-14, spread * size, 0.0)  # below that is only rounding
         if shared:
             scale[:] = np.hypot.reduce(scale) / np.sqrt(len(scale))
@@ -39,18 +41,15 @@ class Scaler(NamedTuple):
 
 
 class Standardised(NamedTuple):
-    """The counted `rows` of a table, standardised, with `y` as (rows, outputs)."""
+    """A table with standardised columns, and `y` as (rows, outputs)."""
 
     x: Floats
     y: Floats
-    inputs: Scaler
     targets: Scaler
-    rows: np.ndarray
 
 
 def standardise(x: Floats, y: Floats, *, shared_scale: bool = False) -> Standardised:
     """Prepare a table, whose inputs may hold NaN for missing values."""
     y = y.reshape(len(y), -1)
-    rows = counted_rows(x, y)
-    inputs, targets = Scaler.of(x[rows]), Scaler.of(y[rows], shared=shared_scale)
-    return Standardised(inputs.apply(x[rows]), targets.apply(y[rows]), inputs, targets, rows)
+    targets = Scaler.of(y, shared=shared_scale)
+    return Standardised(Scaler.of(x).apply(x), targets.apply(y), targets)

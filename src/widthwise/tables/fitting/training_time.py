@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_count, as_inputs, as_targets
 from widthwise.core.limits import require_memory
-from widthwise.core.repeats import counted_modes, merge_repeats, row_groups
+from widthwise.core.repeats import DistinctRows, merge_repeats, row_groups
 from widthwise.networks.mlp import MLP
 from widthwise.prior.kernels import kernels
-from widthwise.training.frozen import flow_gain
+from widthwise.tables.fitting.copies import Observations
+from widthwise.training.frozen import Modes, flow_gain
 
 # In units of 1 / the NTK's trace: from hardly begun to as far as float64 can follow.
 _TIMES = np.geomspace(1e-1, 1e9, 61)
@@ -50,25 +51,54 @@ def choose_time(
     """
     x = as_inputs(x)
     y = as_targets(y, len(x))
-    targets = y.reshape(len(y), -1)
+    targets, groups = y.reshape(len(y), -1), row_groups(x)
     distinct, means, counts = merge_repeats(x, targets)
-    require_memory("Choosing the training time", len(distinct), lambda rows: 5 * rows**2)
-    ntk = kernels(net, distinct).ntk
-    trace = counts @ np.diag(ntk)
+    order = np.random.default_rng(seed).permutation(len(distinct))
+    rows = Observations(distinct, means, counts, *np.ones((2, len(distinct)))).take(order)
+    scatter = np.mean((targets - means[groups]) ** 2, axis=0)
+    folds = as_count(folds, "folds", at_least=2)
+    choice, _ = cross_validate(net, rows, time, folds, votes=rows.weights, scatter=scatter)
+    return choice._replace(held_out=choice.held_out[np.argsort(order)][groups].reshape(y.shape))
+
+
+def cross_validate(
+    net: MLP,
+    rows: Observations,
+    time: float | None,
+    folds: int = 5,
+    *,
+    votes: Floats | None = None,
+    scatter: Floats | float = 0.0,
+) -> tuple[TimeChoice, Floats]:
+    """The choice for shuffled rows, and the ensemble's variance at each when it is held out.
+
+    A row's observations are dealt out over the folds. `scatter` is error that no time removes.
+    """
+    size, votes = len(rows.x), np.minimum(rows.weights, rows.counts) if votes is None else votes
+    require_memory("Choosing the training time", size, lambda rows: 7 * rows**2)
+    nngp, ntk = kernels(net, rows.x)
+    trace = rows.weights @ np.diag(ntk)
     times = _TIMES / (trace or 1.0) if time is None else np.array([time])
 
-    order = np.random.default_rng(seed).permutation(len(distinct))
-    fold_of = order % as_count(folds, "folds", at_least=2)
-    predictions = np.zeros((len(times), *means.shape))
-    for fold in np.unique(fold_of) if len(distinct) > 1 else ():
-        held, kept = fold_of == fold, fold_of != fold
-        eigenvalues, vectors = counted_modes(ntk[np.ix_(kept, kept)], counts[kept])
-        modes = flow_gain(eigenvalues, times[:, None])[..., None] * (vectors.T @ means[kept])
-        predictions[:, held] = ntk[np.ix_(held, kept)] @ vectors @ modes
+    means, variances = np.zeros((len(times), *rows.y.shape)), np.diag(nngp).copy()
+    ensembles = []
+    for fold in range(min(folds, size)):
+        turn = (fold - np.arange(size)) % folds
+        weights = rows.weights * (1 - np.ceil((rows.counts - turn) / folds) / rows.counts)
+        held, kept = turn == 0, weights > 0
+        if kept.any():
+            among, across = np.ix_(kept, kept), np.ix_(kept, held)
+            known = DistinctRows(rows.x[kept], rows.y[kept], weights[kept])
+            modes = Modes(known, nngp[among], ntk[among])
+            amplitudes = modes.amplitudes(nngp[across], ntk[across])
+            gains = flow_gain(modes.rates, times[:, None])
+            means[:, held] = amplitudes.ntk.T @ (gains[..., None] * modes.targets.T)
+            ensembles.append((held, modes, gains, amplitudes))
 
-    predictions = predictions[:, row_groups(x)]
-    errors = np.mean((predictions - targets) ** 2, axis=1)
+    errors = np.average((means - rows.y) ** 2, axis=1, weights=votes) + scatter
     # A geometric mean, so that a noisy output does not stop training for a clean one.
     totals = np.exp(np.log(errors + 1e-6 * errors.max() + 1e-300).mean(axis=1))
     best = np.argmax(totals <= _AS_GOOD * totals.min())
-    return TimeChoice(float(times[best]), errors[best], predictions[best].reshape(y.shape))
+    for held, modes, gains, amplitudes in ensembles:
+        variances[held] = modes.moments(gains[best], amplitudes).variance(variances[held])
+    return TimeChoice(float(times[best]), errors[best], means[best]), np.maximum(variances, 0.0)

@@ -31,18 +31,29 @@ _MARKER = re.compile(
 
 @dataclass(frozen=True)
 class Cells:
-    """A column's cells, each with the line of the file on which its row starts."""
+    """A column's cells, each with the line of the file on which its row starts.
+
+    Attributes:
+        text: One cell on each line. Numbers are read from it whole, and never cell by cell.
+    """
 
     file: str
     name: str
-    texts: Sequence[str]
+    text: str
     lines: Sequence[int]
 
     @cached_property
+    def texts(self) -> list[str]:
+        return self.text.split("\n")
+
+    def cell(self, row: int) -> str:
+        """One of the last cells."""
+        return self.text.rsplit("\n", len(self.lines) - row)[row - len(self.lines)]
+
+    @cached_property
     def plain(self) -> str:
-        """The cells in typewriter characters, one on each line."""
-        text = "\n".join(self.texts)
-        return text if text.isascii() else text.translate(_TYPESET)
+        """`text` in typewriter characters."""
+        return _typewritten(self.text)
 
     @cached_property
     def shapes(self) -> str:
@@ -60,16 +71,15 @@ class Cells:
         """The cells of the rows that are kept."""
         if all(kept):
             return self
-        texts, lines = list(compress(self.texts, kept)), list(compress(self.lines, kept))
-        return replace(self, texts=texts, lines=lines)
+        text, lines = "\n".join(compress(self.texts, kept)), list(compress(self.lines, kept))
+        return replace(self, text=text, lines=lines)
 
     def without(self, markers: Collection[str]) -> Self:
         """The column with these markers emptied; -200 stands for -200,0 as well."""
         if not any(markers):
             return self
         marked = re.compile(f"\n(?:{'|'.join(map(_spellings, markers))})(?=\n)")
-        text = marked.sub("\n", "\n".join(["", *self.texts, ""]))
-        return replace(self, texts=text.split("\n")[1:-1])
+        return replace(self, text=marked.sub("\n", f"\n{self.text}\n")[1:-1])
 
     def error(self, row: int, problem: str) -> InvalidInput:
         """An error that names a cell."""
@@ -107,7 +117,11 @@ def tidy(cells: Sequence[str]) -> Sequence[str]:
 
 def typed(text: str) -> str:
     """A name or level in typewriter characters, without a closing full stop."""
-    return (text if text.isascii() else text.translate(_TYPESET)).removesuffix(".") or text
+    return _typewritten(text).removesuffix(".") or text
+
+
+def _typewritten(text: str) -> str:
+    return text if text.isascii() else text.translate(_TYPESET)
 
 
 def _spellings(marker: str) -> str:

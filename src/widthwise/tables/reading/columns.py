@@ -53,6 +53,27 @@ class Column:
 
 
 @dataclass(frozen=True)
+class Schema:
+    """All that is needed to read a test file as the training file was read: plain data."""
+
+    features: tuple[Column, ...]
+    targets: tuple[Column, ...]
+    identifiers: tuple[str, ...] = ()
+    delimiter: str = ","
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The target's levels, or None for regression."""
+        return self.targets[0].levels
+
+    @property
+    def columns(self) -> np.ndarray:
+        """For each input, the number of its feature: a category has an input for each level."""
+        sizes = [len(column.levels) if column.levels else 1 for column in self.features]
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+
+@dataclass(frozen=True)
 class Conventions:
     """What settles 1.234 and 01/02/2024 in one file, where their own column does not."""
 
@@ -166,7 +187,7 @@ def _quantity(cells: Cells, conventions: Conventions) -> Number | None:
         if not (form.unit == number.unit if (form := form_of(shape)) else is_marker(shape))
     }
     codes = sum(count for shape, count in misfits.items() if _CODE.match(shape))
-    if codes >= max(3, _SHARE_OF_CODES * len(cells.texts)):
+    if codes >= max(3, _SHARE_OF_CODES * len(cells.lines)):
         return None
     lettered = misfits and number.unit[:1].isalpha()  # as in 2WD, 4WD and FWD
     return None if lettered and len(set(cells.texts)) <= min(10, len(cells.texts) / 2) else number
@@ -175,4 +196,4 @@ def _quantity(cells: Cells, conventions: Conventions) -> Number | None:
 def _is_sign(cells: Cells) -> bool:
     """Whether the column's only number stands among symbols, as in 0, + and ++."""
     symbols = {shape for shape in cells.shape_counts if shape and not any(map(str.isalnum, shape))}
-    return bool(symbols) and len({text for text in cells.texts if not is_marker(text)}) == 1
+    return bool(symbols) and sum(not is_marker(text) for text in set(cells.texts)) == 1

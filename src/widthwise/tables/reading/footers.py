@@ -42,7 +42,7 @@ def is_labelled(columns: Sequence[Cells], row: int) -> bool:
 
 def summary_rows(columns: Sequence[Cells], *, predicting: bool) -> int:
     """How many last rows are totals or averages, as their numbers bear out."""
-    rows = len(columns[0].texts)
+    rows = len(columns[0].lines)
     start = rows
     while start > max(rows - _MOST_SUMMARIES, 2) and is_labelled(columns, start - 1):
         start -= 1
@@ -52,7 +52,7 @@ def summary_rows(columns: Sequence[Cells], *, predicting: bool) -> int:
     # Without a label that we know, every number must be a sum, and one far too large for a row.
     large = False
     for cells in columns if rows > _FEWEST_SUMMED else ():
-        if form_of(cells.texts[-1]) and (finding := _examine(cells, rows - 1, rows - 1)):
+        if finding := _examine(cells, rows - 1, rows - 1):
             if not finding.is_sum:
                 return 0
             large |= finding.is_large
@@ -66,13 +66,11 @@ class _Finding(NamedTuple):
 
 
 def _says(label: re.Pattern[str], columns: Sequence[Cells], row: int) -> bool:
-    return any(
-        label.fullmatch(c.texts[row]) and c.texts.index(c.texts[row]) == row for c in columns
-    )
+    return any(label.fullmatch(c.cell(row)) and c.texts.index(c.cell(row)) == row for c in columns)
 
 
 def _summarises(columns: Sequence[Cells], row: int, above: int, predicting: bool) -> bool:
-    found = [f for c in columns if form_of(c.texts[row]) and (f := _examine(c, row, above))]
+    found = [f for c in columns if (f := _examine(c, row, above))]
     if _says(_SUM, columns, row) and any(finding.is_sum for finding in found):
         return True
     # Among a few test rows, one that is rated "Average" may well be their mean.
@@ -82,8 +80,10 @@ def _summarises(columns: Sequence[Cells], row: int, above: int, predicting: bool
 
 def _examine(cells: Cells, row: int, above: int) -> _Finding | None:
     """What a number is to the first rows, up to its rounding; None if they cannot tell."""
-    column = replace(cells, texts=cells.texts[:above])
-    cell = replace(cells, texts=cells.texts[row : row + 1])
+    if not form_of(cells.cell(row)):
+        return None
+    column = replace(cells, text="\n".join(cells.texts[:above]))
+    cell = replace(cells, text=cells.texts[row])
     reading, own = as_number(column), as_number(cell)
     if not (reading and own) or set(column.texts) == set(cell.texts):
         return None

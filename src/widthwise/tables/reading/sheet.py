@@ -16,6 +16,7 @@ from widthwise.tables.reading.cells import Cells, tidy, typed
 
 MAX_MEGABYTES = 100
 _ROWS_SEARCHED = 200
+_ROWS_AT_ONCE = 512  # their cells stay in the processor's cache while they are joined into columns
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,15 @@ def read_sheet(
                 f"{file}, line {line}, has {len(row)} cells but the header has {len(header)}: "
                 f"quote any cell that holds a {delimiter!r}."
             )
-    padded = itertools.zip_longest(header, *rows, fillvalue="")
+    parts: list[list[str]] = [[] for _ in header]
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        block = itertools.zip_longest(header, *rows[start : start + _ROWS_AT_ONCE], fillvalue="")
+        for own, texts in zip(parts, block, strict=False):
+            own.append("\n".join(tidy(texts[1:])))
     columns = [
-        Cells(file, texts[0] or f"(column {number})", tidy(texts[1:]), lines)
-        for number, texts in enumerate(itertools.islice(padded, len(header)), 1)
-        if any(texts)
+        Cells(file, name or f"(column {number})", "\n".join(own), lines)
+        for number, (name, own) in enumerate(zip(header, parts, strict=True), 1)
+        if name or any(map(str.strip, own))
     ]
     if summaries := footers.summary_rows(columns, predicting=predicting):
         remarks += [f"Left out line {line} of {file}, a summary." for line in lines[-summaries:]]

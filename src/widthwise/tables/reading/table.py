@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Self
 
@@ -10,29 +11,12 @@ import numpy as np
 from widthwise.core.errors import InvalidInput
 from widthwise.tables.reading import columns, levels
 from widthwise.tables.reading.cells import Cells, tidy
-from widthwise.tables.reading.columns import Column, Conventions, Instructions
+from widthwise.tables.reading.columns import Column, Conventions, Instructions, Reading, Schema
 from widthwise.tables.reading.dates import Date, as_text
 from widthwise.tables.reading.levels import Category
 from widthwise.tables.reading.numbers import Number
 from widthwise.tables.reading.sentinels import check_for_codes
 from widthwise.tables.reading.sheet import Sheet, read_sheet
-
-_IDENTIFIER, _COUNTER = "it looks like an identifier", "it counts the rows, like an identifier"
-
-
-@dataclass(frozen=True)
-class Schema:
-    """All that is needed to read a test file as the training file was read: plain data."""
-
-    features: tuple[Column, ...]
-    targets: tuple[Column, ...]
-    identifiers: tuple[str, ...] = ()
-    delimiter: str = ","
-
-    @property
-    def classes(self) -> tuple[str, ...] | None:
-        """The target's levels, or None for regression."""
-        return self.targets[0].levels
 
 
 @dataclass(frozen=True)
@@ -89,18 +73,15 @@ def read_training_table(path: Path, given: Instructions) -> Table:
         gaps = _gaps(sheet.require(targets[0].name), ~known, "row", ~_known(answers[0]))
         sheet.remarks.append(f"Left out {gaps} without a target.")
 
-    kept, features, parts, left_out = known.tolist(), [], [], {}
+    kept, features, parts, identifiers = known.tolist(), [], [], []
     for name in others:
         cells = texts[name].take(kept)
         found = columns.read_as_feature(cells, conventions, categorical=name in categorical)
-        if found is None or found == Category(()):
-            left_out[name] = "it is empty" if found else _IDENTIFIER
-        elif not _varies(values := found.read(cells)):
-            left_out[name] = "it is constant"
-        else:
-            features.append(Column(name, found, markers[name]))
-            parts.append(values)
-            _review(features[-1], cells, values, sheet.remarks)
+        if feature := as_feature(cells, found, sheet.remarks, markers[name]):
+            features.append(feature[0])
+            parts.append(feature[1])
+        elif found is None:
+            identifiers.append(name)
     if not features:
         raise InvalidInput(
             f"{sheet.name} has no column to predict from: "
@@ -109,11 +90,12 @@ def read_training_table(path: Path, given: Instructions) -> Table:
     # A counter is kept when the rows' order is all there is to go by.
     first = sheet.columns[0].take(kept)
     if len(parts) > 1 and features[0].name == first.name and columns.counts_rows(first, parts[0]):
-        left_out[first.name] = _COUNTER
+        sheet.remarks.append(
+            f"Left out column {first.name!r}: it counts the rows, like an identifier."
+        )
+        identifiers.insert(0, first.name)
         del features[0], parts[0]
-    sheet.remarks.extend(f"Left out column {name!r}: {why}." for name, why in left_out.items())
-    identifiers = tuple(name for name, why in left_out.items() if why in (_IDENTIFIER, _COUNTER))
-    schema = Schema(tuple(features), tuple(targets), identifiers, sheet.delimiter)
+    schema = Schema(tuple(features), tuple(targets), tuple(identifiers), sheet.delimiter)
     sheet = replace(sheet, columns=[cells.take(kept) for cells in sheet.columns])
     return _table(sheet, schema, parts, y[known])
 
@@ -123,8 +105,10 @@ def read_test_table(path: Path, schema: Schema, given: Instructions) -> Table:
     names = [column.name for column in schema.features]
     sheet = read_sheet(path, names, given.encoding, predicting=True)
     conventions = Conventions(given, sheet.delimiter or schema.delimiter, sheet.columns)
-    blank = replace(sheet.columns[0], texts=[""] * len(sheet.columns[0].texts))
+    blank = replace(sheet.columns[0], text="\n" * (len(sheet.columns[0].lines) - 1))
     owners = {column.name for column in (*schema.features, *schema.targets)}
+    # The schema has the markers that came with the training file, but none given to a saved model.
+    markers = _markers(sheet, () if given.targets else given.missing)
 
     def find(column: Column, *, required: bool) -> tuple[Column, Cells]:
         cells = sheet.require(column.name) if required else sheet.find(column.name)
@@ -132,7 +116,7 @@ def read_test_table(path: Path, schema: Schema, given: Instructions) -> Table:
             if required:
                 raise InvalidInput(f"{sheet.name} has no column named {column.name!r}.")
             cells = None
-        cells = cells.without(column.missing) if cells else blank
+        cells = cells.without(column.missing + markers[cells.name]) if cells else blank
         reading = conventions.carry_over(column.reading, cells, schema.delimiter)
         return replace(column, reading=reading), cells
 
@@ -142,6 +126,30 @@ def read_test_table(path: Path, schema: Schema, given: Instructions) -> Table:
         rows = _gaps(sheet.require(schema.targets[0].name), unseen, "row", unseen)
         sheet.remarks.append(f"{sheet.name} has {rows} of a class that training did not see.")
     return _table(sheet, schema, [column.reading.read(cells) for column, cells in features], y)
+
+
+def as_feature(
+    cells: Cells, reading: Reading | None, remarks: list[str], missing: tuple[str, ...] = ()
+) -> tuple[Column, np.ndarray] | None:
+    """A column so read and its values, unless it is of no use. Either may add to the `remarks`."""
+    if reading is None or reading == Category(()):
+        why = "it is empty" if reading else "it looks like an identifier"
+    elif np.any(np.fmin.reduce(values := reading.read(cells)) < np.fmax.reduce(values)):
+        _review(column := Column(cells.name, reading, missing), cells, values, remarks)
+        return column, values
+    else:
+        why = "it is constant"
+    remarks.append(f"Left out column {cells.name!r}: {why}.")
+    return None
+
+
+def imputed(column: Column, cells: Cells, values: np.ndarray) -> list[str]:
+    """A remark on the column's gaps, if it has any."""
+    if (known := _known(values)).all():
+        return []
+    kind = "missing value" if column.levels is None else "missing or unknown value"
+    gaps = _gaps(cells, ~known, kind, ~known)
+    return [f"Imputed {gaps} of {column.name!r} in {cells.file} from the other columns."]
 
 
 def table_of(x: np.ndarray, y: np.ndarray, target: str) -> Table:
@@ -188,18 +196,9 @@ def _known(y: np.ndarray) -> np.ndarray:
     return y != "" if y.dtype == object else ~np.isnan(y.reshape(len(y), -1)).any(axis=1)
 
 
-def _varies(values: np.ndarray) -> bool:
-    return bool(np.any(np.fmin.reduce(values) < np.fmax.reduce(values)))
-
-
 def _table(sheet: Sheet, schema: Schema, parts: list[np.ndarray], y: np.ndarray) -> Table:
     for column, part in zip(schema.features, parts, strict=True):
-        if not (known := _known(part)).all():
-            kind = "missing value" if column.levels is None else "missing or unknown value"
-            sheet.remarks.append(
-                f"Imputed {_gaps(sheet.require(column.name), ~known, kind, ~known)} of "
-                f"{column.name!r} in {sheet.name} by the training average."
-            )
+        sheet.remarks.extend(imputed(column, sheet.require(column.name), part))
     present = {name: sheet.find(name) for name in schema.identifiers}
     identifiers = {name: np.array(cells.texts, object) for name, cells in present.items() if cells}
     lines = np.array(sheet.columns[0].lines)
@@ -208,6 +207,8 @@ def _table(sheet: Sheet, schema: Schema, parts: list[np.ndarray], y: np.ndarray)
 
 def _gaps(cells: Cells, rows: np.ndarray, noun: str, shown: np.ndarray) -> str:
     """A count of rows, with the first few things that the `shown` cells held."""
-    texts = dict.fromkeys(cells.texts[row][:20] for row in np.flatnonzero(shown).tolist())
+    texts = dict.fromkeys(
+        text[:20] for text in dict.fromkeys(compress(cells.texts, shown.tolist()))
+    )
     examples = ", ".join([repr(text) for text in texts if text][:3])
     return f"{rows.sum():,} {noun}{'s' * int(rows.sum() != 1)}{examples and f' ({examples})'}"
