@@ -1,28 +1,23 @@
 """Does `advise` find the network that made the data, and does its choice predict well?
 
-`python -m validation.advice FOLDER` also reads mpg.csv, penguins.csv, winequality-red.csv and
-meats.csv from a folder; without one it uses scikit-learn's tables.
+`python -m validation.advice [NAME ...]` tries narrow networks on the tables of `benchmarks.tables`.
 """
 
 import sys
-from pathlib import Path
 
 import numpy as np
-from sklearn import datasets
 
 import widthwise as ww
 from benchmarks.measure import print_table
+from benchmarks.tables import split, tables
 from widthwise import simulate
+from widthwise.studies.advice.narrow import try_narrow
 from widthwise.studies.advice.report import advise
 from widthwise.tables.fitting.model import Model
 from widthwise.tables.fitting.settings import Settings
-from widthwise.tables.fitting.standardising import standardise
-from widthwise.tables.reading.columns import Instructions
-from widthwise.tables.reading.table import read_training_table
 
-SEEDS, ROWS = 5, 300
+SEEDS = 5
 TEACHERS = [("linear", 2), ("relu", 2), ("erf", 2), ("gelu", 2)]
-TARGETS = {"mpg": "mpg", "penguins": "body_mass_g", "winequality-red": "quality", "meats": "fat"}
 DEFAULT = Settings(width=1024).network()
 
 
@@ -44,36 +39,25 @@ def recovery():
     return all(tied > SEEDS / 2 for _, _, tied, _ in rows)
 
 
-def tables(folder):
-    if folder is None:
-        yield "diabetes", *datasets.load_diabetes(return_X_y=True)
-        wine = datasets.load_wine().data
-        yield "wine (alcohol)", wine[:, 1:], wine[:, 0]
-        return
-    for name, target in TARGETS.items():
-        others = ("water", "protein") if name == "meats" else ()
-        table = read_training_table(Path(folder, f"{name}.csv"), Instructions([target], others))
-        yield name, table.x, table.y
-
-
-def held_out(folder):
+def narrow_networks(names):
+    """What `try_narrow` expects from the training rows, and what the test rows then show."""
     rows = []
-    for name, x, y in tables(folder):
-        order = np.random.default_rng(0).permutation(len(x))
-        train, test = np.split(order, [min(len(x) * 4 // 5, ROWS)])
-        data = standardise(x[train], y[train])
-        best = advise(DEFAULT, data.x, data.y, budget=0).best
-        chosen = Settings(depth=best.net.depth, width=best.net.width, activation=best.activation)
-        advised, default = (
-            Model.of(settings, x[train], y[train]).predict(x[test]).log_density(y[test])
-            for settings in (chosen, Settings())
+    for name, x, y, classes, columns in tables():
+        if names and name not in names:
+            continue
+        x, y, x_test, y_test = split(x, y, seed=0).values()
+        reading = {"classify": classes > 0, "columns": columns}
+        trial = try_narrow(x, y, **reading)
+        narrow, default = (
+            Model.of(settings, x, y, **reading).log_density(x_test, y_test)
+            for settings in (Settings(width=trial.width, method="guided", budget=15), Settings())
         )
-        error = np.std(advised - default, ddof=1) / len(test) ** 0.5
-        rows.append([name, str(best), *map(float, (advised.mean(), default.mean(), error))])
-    print("## Advice on real tables\n\nHeld-out log predictive density, per row.\n")
-    print_table(["table", "choice", "its density", "default network", "error of the gap"], rows)
-    return all(advised > default - 3 * error for _, _, advised, default, error in rows)
+        gain, error = np.mean(narrow - default), np.std(narrow - default) / len(default) ** 0.5
+        rows.append([name, trial.gain, trial.is_better, float(gain), float(error)])
+    print("## Narrow networks on real tables\n\nGains in log density, per row.\n")
+    print_table(["table", "expected", "advised", "on the test rows", "its error"], rows)
+    return all(gain > -2 * error for *_, advised, gain, error in rows if advised)
 
 
 if __name__ == "__main__":
-    sys.exit(not all([recovery(), held_out(sys.argv[1] if sys.argv[1:] else None)]))
+    sys.exit(not all([recovery(), narrow_networks(sys.argv[1:])]))

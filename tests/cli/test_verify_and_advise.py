@@ -1,11 +1,16 @@
 import functools
 import json
+import shlex
 
 import numpy as np
 import pytest
 
+import widthwise as ww
 from widthwise.cli import run
+from widthwise.core.repeats import DistinctRows
+from widthwise.studies.advice import narrow
 from widthwise.studies.advice import report as advice
+from widthwise.tables.fitting.limits import PosteriorLimit
 
 
 @pytest.fixture
@@ -41,3 +46,26 @@ def test_advise(table, tmp_path, capsys, monkeypatch):
     assert record["best"]["activation"] == "erf" and (tmp_path / "a.png").exists()
     assert 10 < record["best"]["noise"] < 200 and record["yours"]["width"] == 1024
     assert run(["advise", *table, "--noise", "0"]) == 2
+    assert not record["narrow"]["better"] and "--width" not in record["command"]
+
+    monkeypatch.setattr(narrow, "try_narrow", lambda *_, **__: narrow.NarrowTrial(32, 0.2, 0.05))
+    assert run(["advise", *table, "--budget", "0", "--ignore", "b", "--missing", "no value"]) == 0
+    reading = ["--target", "y", "--ignore", "b", "--missing", "no value"]
+    command = shlex.split(capsys.readouterr().out.splitlines()[-1])
+    assert command == ["widthwise", "predict", table[0], *reading, "--width", "32"]
+
+
+@pytest.mark.parametrize("shift", [0.0, 1.0, None])
+def test_a_narrow_network_is_judged_on_held_out_rows(monkeypatch, shift):
+    def posterior(net, x, y, *, noise, **_):
+        """In place of the chains: the limit, which may have learned wrong targets."""
+        if shift is None:
+            raise ww.OutOfRange("Too slow.")
+        return PosteriorLimit(net, DistinctRows(x, y + shift, np.ones(len(x))), noise)
+
+    monkeypatch.setattr("widthwise.bayes.posterior.posterior", posterior)
+    x, noise = np.random.default_rng(0).normal(size=(2, 45, 2))
+    trial = narrow.try_narrow(x, x[:, 0] + 0.2 * noise[:, 0])
+    assert not trial.is_better and ("too slow" in trial.sentence()) == (shift is None)
+    assert shift is None or (trial.gain < -1 if shift else abs(trial.gain) < 1e-6)
+    assert "too few rows" in narrow.try_narrow(x[:20], x[:20, 0]).sentence()

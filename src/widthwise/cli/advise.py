@@ -1,6 +1,9 @@
 """`widthwise advise`: which depth, width and activation a table prefers, and why."""
 
 import math
+import shlex
+import textwrap
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -9,6 +12,7 @@ from widthwise.cli import options, output
 
 if TYPE_CHECKING:
     from widthwise.studies.advice.report import Advice
+    from widthwise.tables.reading.columns import Instructions
 
 
 def advise(
@@ -49,6 +53,7 @@ def advise(
         from widthwise.cli.comparison import numeric_targets
         from widthwise.routes.route import BUDGET
         from widthwise.studies.advice import report as study
+        from widthwise.studies.advice.narrow import try_narrow
         from widthwise.tables.fitting.settings import Settings
         from widthwise.tables.fitting.standardising import standardise
 
@@ -56,18 +61,29 @@ def advise(
         shared_scale = noise is not None or table.schema.classes is not None
         data = standardise(table.x, numeric_targets(table), shared_scale=shared_scale)
         unit = float(data.targets.scale[0]) or 1.0
-        noise = noise and noise / unit**2
+        budget = BUDGET if budget is None else budget
         advice = study.advise(
             net,
             data.x,
             data.y,
-            noise=noise,
+            noise=noise and noise / unit**2,
             rows=rows,
-            budget=BUDGET if budget is None else budget,
+            budget=budget,
             seed=seed,
             executor=executor,
         )
     output.remark(*table.remarks)
+    narrow = try_narrow(
+        table.x,
+        table.y,
+        classify=table.schema.classes is not None,
+        columns=table.schema.columns,
+        noise=noise,
+        rows=rows,
+        budget=budget / 2 / len(target),
+        seed=seed,
+    )
+    command = _command(train, given, width=narrow.width if narrow.is_better else None, noise=noise)
     if advice.rows < len(data.x):
         output.remark(f"Used a sample of {advice.rows:,} of {len(data.x):,} rows (see --rows).")
     if plot:
@@ -78,9 +94,26 @@ def advise(
         plot_advice(advice, ax=ax)
         output.write_picture(plot, figure)
     if json:
-        output.print_json(_record(advice, unit))
+        figures = {name: getattr(narrow, name) for name in ("gain", "error")}
+        trial = {"width": narrow.width, "better": narrow.is_better, "sentence": narrow.sentence()}
+        trial |= dict.fromkeys(figures) if narrow.obstacle else figures
+        output.print_json(_record(advice, unit) | {"narrow": trial, "command": command})
     else:
-        print(advice)
+        verdict = textwrap.fill(f"{narrow.sentence()} To predict:", 100)
+        print(advice, verdict, f"    {command}", sep="\n\n")
+
+
+def _command(train: Path, given: "Instructions", **choices: float | None) -> str:
+    """The call of `predict` that reads the table in the same way."""
+    words = ["widthwise", "predict", f"./{train}" if str(train).startswith("-") else str(train)]
+    for name, value in (given._asdict() | choices).items():
+        option = f"--{name.replace('targets', 'target')}"
+        if value is True:
+            words.append(option)
+        elif value and value != given._field_defaults.get(name):
+            for each in value if isinstance(value, list | tuple) else [value]:
+                words += [option, str(each)]
+    return shlex.join(words)
 
 
 def _record(advice: "Advice", unit: float) -> dict[str, Any]:
