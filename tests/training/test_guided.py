@@ -13,7 +13,7 @@ from widthwise.simulate.trainers.pairs import Pairs
 from widthwise.training.guided.pooling import Deviations, Pooling
 from widthwise.training.guided.steps import GuidedSteps
 from widthwise.training.problem import TrainingProblem
-from widthwise.training.routes.networks import GuidedRoute
+from widthwise.training.routes.guided import GuidedRoute
 
 DIGITS = load("paired")[0]
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from widthwise.core.arrays import Floats, default_device, pad_to
+from widthwise.core.compilation import bounded_jit
 from widthwise.gaussian.averages import takes_series
 from widthwise.networks.layers import Activate
 from widthwise.prior import recursion
@@ -134,10 +135,10 @@ def _without_x(side: Side) -> Side:
 def _compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     # Processors that have wide vectors do not use them unless asked; all others ignore this.
     wide = {"xla_cpu_prefer_vector_width": 512}
-    return functools.partial(jax.jit, compiler_options=wide, **options)
+    return functools.partial(bounded_jit, compiler_options=wide, **options)
 
 
-@jax.jit
+@bounded_jit
 def _profile(steps: Steps, x: Array) -> recursion.Profile:
     return recursion.profile(steps, recursion.overlaps_of(x, x, steps[0].grid))
 
@@ -168,7 +169,7 @@ def _by_strips(
 # Vectors meet in programs of their own, so that a new number of features compiles only one product.
 
 
-@jax.jit
+@bounded_jit
 def _vector_profile(steps: Steps, overlaps: Array) -> recursion.Profile:
     return recursion.profile(steps, lambda _: overlaps)
 

@@ -34,7 +34,7 @@ def answer(method: str, routes: Sequence[Route[_Fit]], demand: Demand) -> _Fit:
             except OutOfRange as failure:  # such as a network that diverged after the pilot
                 quotes[route] = route.declined(str(failure))
                 continue
-            quotes[route] = _settled(quotes[route], fits[route], route.spent, demand)
+            quotes[route] = _settled(route, quotes[route], fits[route], demand)
         if (fit := fits[route]).error.worst <= acceptable:
             quotes[route] = quotes[route]._replace(note=f"chosen. {quotes[route].note}".strip(". "))
             fit.considered = Considered(quotes.get(r, r.declined("not needed")) for r in routes)
@@ -89,11 +89,11 @@ def _quote(route: Route, demand: Demand) -> Quote:
         return route.declined(str(limit))
 
 
-def _settled(quote: Quote, fit: Fit, spent: float, demand: Demand) -> Quote:
+def _settled(route: Route, quote: Quote, fit: Fit, demand: Demand) -> Quote:
     """A quote, with what the fit really spent and reached."""
-    work, excess = spent or quote.work, fit.error.worst / demand.tolerance
+    work, excess = route.spent or quote.work, fit.error.worst / demand.tolerance
     needed = work if excess <= 1 else max(quote.needed, work * excess**2)
-    return quote._replace(work=work, error=fit.error, needed=needed)
+    return quote._replace(work=work, error=fit.error, needed=needed, note=route.outcome(quote))
 
 
 def _refusal(quotes: dict[Route[_Fit], Quote], demand: Demand) -> OutOfRange:

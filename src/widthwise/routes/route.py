@@ -75,6 +75,10 @@ class Route(ABC, Generic[AnyFit]):
     def fit(self) -> AnyFit:
         """The answer, with its `error`."""
 
+    def outcome(self, quote: Quote) -> str:
+        """After `fit`: what to note in place of the quote's."""
+        return quote.note
+
     def remedies(self) -> list[Remedy]:
         """After a quote that would not do: what else would, apart from budget and tolerance."""
         return []

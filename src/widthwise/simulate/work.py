@@ -17,5 +17,5 @@ def require_budget(job: str, work: float, budget: float) -> None:
     if work > budget:
         raise OutOfRange(
             f"{job} would take about {work:,.0f} core-seconds, and the budget is {budget:,.0f}: "
-            "call the simulator yourself without one, or use fewer rows."
+            "raise it, or use fewer rows."
         )

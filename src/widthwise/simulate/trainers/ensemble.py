@@ -14,6 +14,8 @@ from widthwise.core.arrays import Floats
 from widthwise.core.executors import if_open, run_tasks
 from widthwise.core.limits import memory_limit
 from widthwise.core.results import Fit
+from widthwise.models.layered import Stack
+from widthwise.models.trees import entry
 from widthwise.simulate.tiles import CELLS_A_PASS
 from widthwise.simulate.trainers.pairs import PairOutputs, Pairs
 from widthwise.simulate.trainers.trainer import FINEST, Trained
@@ -24,7 +26,7 @@ Batch = tuple[range, Trained | None]
 
 OVERRUN = 2.0  # of a budget, where networks prove slower than was thought
 _KEPT_SHARE = 0.25  # of the memory
-_MOST_PROBED = 512
+_FEWEST_KEPT, _MOST_PROBED = 4, 512
 # Shares of the noise of networks that stray: how much of it can pass for a common gap, and how
 # large a gap hides in it on average. Both were set on ReLU networks with one to six features.
 _DOUBT, _HIDDEN = 1.0, 0.1
@@ -64,7 +66,7 @@ class PairEnsemble(Fit):
         """How many pairs fit in memory."""
         trainer = self.pairs.trainer
         each = 16 * trainer.sizes.parameters * len(trainer.stops)
-        return max(int(_KEPT_SHARE * memory_limit() / each), self.pairs.batch_size)
+        return max(int(_KEPT_SHARE * memory_limit() / each), self.pairs.batch_size, _FEWEST_KEPT)
 
     @property
     def pair_work(self) -> float:
@@ -74,6 +76,13 @@ class PairEnsemble(Fit):
     @property
     def probed(self) -> PairOutputs:
         return PairOutputs.joined(self._probed)
+
+    @property
+    def first_weights(self) -> list[list[Stack]]:
+        """Those of the first pair at the last stop, in the trainer's basis."""
+        _, trained = self._kept[0]
+        assert trained is not None
+        return [entry(trained.weights, (-1, network)) for network in range(2)]
 
     @property
     def _batches(self) -> list[Batch]:

@@ -21,7 +21,12 @@ from widthwise.models.function import FunctionModel
 from widthwise.models.layered import LayeredModel, Stack, in_own_span
 from widthwise.models.trees import entry, over_batch
 from widthwise.networks.activations import has_corner
-from widthwise.networks.algorithms import Algorithm, DirectOptimization, GradientDescent
+from widthwise.networks.algorithms import (
+    Algorithm,
+    DirectOptimization,
+    GradientDescent,
+    GradientFlow,
+)
 from widthwise.networks.network import Network
 from widthwise.simulate.trainers.chebyshev import Chebyshev
 from widthwise.simulate.trainers.descent import Descent, Newton
@@ -29,11 +34,12 @@ from widthwise.simulate.trainers.exponential import ExponentialMidpoint
 from widthwise.simulate.trainers.integrator import Integrator, Objective, Run, Sizes, Status
 
 FINEST = 32.0  # explicit steps are then as short as plain descent's, or shorter
-_FLOAT32_TOLERANCE = 1e-4
+_TOLERANCE, _FLOAT32_TOLERANCE = 0.05, 1e-4
+_TIME_CONSTANTS = 6  # of the slowest mode, until a network is at rest
 _TINY_STEP_WORK = 3e-4
 _SECONDS_BETWEEN_CHECKS = 0.5
 # The NTK's condition number for each row, on ordinary tables: with corners, and without.
-_CONDITION = {True: 300, False: 30_000}
+_CONDITION = {True: 50, False: 5000}
 
 
 class Trained(NamedTuple):
@@ -79,17 +85,17 @@ class Trainer:
         algorithm: Algorithm,
         ridge: float = 0.0,
         earlier: Sequence[float] = (),
-        tolerance: float = 0.05,
+        tolerance: float = _TOLERANCE,
     ) -> None:
         """`earlier` are further times of gradient flow, and `tolerance` is that of its steps."""
-        self.algorithm = algorithm
+        self.algorithm, self._tolerance = algorithm, tolerance
         self._rough = tolerance >= _FLOAT32_TOLERANCE and not isinstance(net, Given)
         distinct = merge_repeats(x, y.reshape(len(y), -1))
         self.distinct, self.inputs, self._size = len(distinct.x), distinct.x, 0
         self._basis: Floats | None = None
         given, reduced = (net, distinct.x) if isinstance(net, Given) else self._of(net, distinct)
         self.model, self.sizes, self.has_corner, stiffness = given
-        self.guessed_stiffness, rows = stiffness or 1.0, self.sizes.rows
+        fastest, rows = stiffness or 1.0, self.sizes.rows
         weights = pad_to(np.sqrt(distinct.counts), rows)[:, None]
         targets = pad_to(distinct.y, rows)
         self.objective = Objective(self.model, reduced, targets, weights, ridge or None)
@@ -103,7 +109,23 @@ class Trainer:
             self.integrator = Descent(algorithm.rate, self.stops[0])
         else:
             self.stops = [*earlier, algorithm.time]
-            self.integrator = self._cheapest_flow(float(np.sum(distinct.counts)), ridge, tolerance)
+        self.expect(fastest / (_CONDITION[self.has_corner] * len(x)), fastest)
+
+    def expect(self, slowest: float, fastest: float) -> None:
+        """Choose the flow's steps for an NTK with these eigenvalues; only their cost depends on it.
+
+        Corners and a ridge need explicit steps.
+        """
+        self.guessed_stiffness = fastest
+        if isinstance(self.algorithm, GradientFlow):
+            ridge, finest = self.objective.ridge, FINEST if self.has_corner else math.inf
+            fineness = min(max(math.sqrt(_TOLERANCE / self._tolerance), 1.0), finest)
+            choices: list[Integrator] = [
+                Chebyshev(fineness, fastest, _TIME_CONSTANTS / (ridge or slowest))
+            ]
+            if not (self.has_corner or ridge):
+                choices.append(ExponentialMidpoint(self._tolerance))
+            self.integrator = min(choices, key=self._work)
 
     def using(self, integrator: Integrator, stops: list[float] | None = None) -> Self:
         """A copy that takes other steps."""
@@ -139,7 +161,11 @@ class Trainer:
         zeros, counters = np.zeros(count), np.zeros(count, np.int32)
         fresh = np.where(np.arange(count) < wanted, Status.RUNNING, Status.FINISHED)
         run = Run(start, zeros, zeros, zeros, counters, fresh, memory)
-        dtype: type = np.float32 if self._rough and self.integrator.suits_float32 else np.float64
+        dtype: type = (
+            np.float32
+            if self._rough and self.integrator.suits_float32
+            else np.float64
+        )
         results, work = [], 0.0
         for stop, end in enumerate(self.stops):
             run, work = self._run(run._replace(status=fresh), start, end, dtype, work, budget)
@@ -191,20 +217,6 @@ class Trainer:
         rates = sum(count * (each.weight_rate + each.bias_rate) for count, each in model.stacks)
         stiffness = float(np.sum(distinct.counts)) * rates * model.output_scale**2 / 3
         return Given(model, sizes, any(map(has_corner, net.activations)), stiffness), reduced
-
-    def _cheapest_flow(self, rows: float, ridge: float, tolerance: float) -> Integrator:
-        """Corners and a ridge need explicit steps. Sizes choose for the others."""
-        stiffness = self.guessed_stiffness
-        settling = min(
-            _CONDITION[self.has_corner] * rows / stiffness, 8 / ridge if ridge else math.inf
-        )
-        fineness = min(
-            max(math.sqrt(0.05 / tolerance), 1.0), FINEST if self.has_corner else math.inf
-        )
-        explicit = Chebyshev(fineness, stiffness, settling)
-        if self.has_corner or ridge:
-            return explicit
-        return min(ExponentialMidpoint(tolerance), explicit, key=self._work)
 
     def _work(self, integrator: Integrator) -> float:
         steps = integrator.typical_steps(self.sizes, self.stops[-1]) + len(self.stops) - 1

@@ -63,7 +63,7 @@ class Guide:
         return Guidance(frozen.mean.mT, variance, gains, ntk @ self._shapes, ntk)
 
     def row_gains(self, x_test: Floats) -> Floats:
-        return self.at_probes.gains if x_test is self.probes else self.at(x_test).gains
+        return self.at(x_test).gains
 
     def covariance(self, x_test: Floats) -> Floats:
         """Between the test rows, at the last stop."""

@@ -9,8 +9,9 @@ from widthwise.routes.choice import alone, answer
 from widthwise.routes.route import Demand, exact
 from widthwise.training.frozen import FrozenFit
 from widthwise.training.problem import TrainingProblem
+from widthwise.training.routes.guided import GuidedRoute
 from widthwise.training.routes.infinite import InfiniteRoute
-from widthwise.training.routes.networks import GuidedRoute, SimulatedRoute
+from widthwise.training.routes.simulated import SimulatedRoute
 from widthwise.training.routes.theory import FirstOrderRoute
 
 METHODS = ("auto", "first-order", "guided", "simulated", "infinite")

@@ -9,7 +9,7 @@ from widthwise.core.results import Fit
 from widthwise.routes.route import Remedy, Route
 from widthwise.training.frozen import FrozenFit, require_room
 from widthwise.training.guided.ensemble import GuidedEnsemble
-from widthwise.training.routes.networks import GuidedRoute
+from widthwise.training.routes.guided import GuidedRoute
 
 _WIDTHS_TRIED = (256, 128, 64)
 _LEAST_NARROWING = 8
