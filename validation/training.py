@@ -12,8 +12,9 @@ import widthwise as ww
 from benchmarks.measure import print_table
 from tests.cases import load, network_of, true_error
 from validation.training_cases import CASES, draw_case, truth
+from widthwise.core.accuracy import relative_error
 
-LEAST_SHARE = 0.95
+LEAST_SHARE, RESOLUTION = 0.95, 0.5
 PAIRED_LIMITS, ON_A_LINE = (0.1, 0.15), (0.1, 0.25)
 
 
@@ -29,13 +30,15 @@ def judged(name, net, x, y, x_test, options, real, networks):
     else:
         found = true_error(fit.predict(x_test), real, infinite.variance, networks)
         figures = [fit.method, *found, *fit.error]
-    row = [name, networks, *figures, *limit, time.process_time() - start]
+    noise = relative_error(real["mean_se"], real["variance_se"], real["variance"]).worst
+    row = [name, networks, *figures, *limit, noise, time.process_time() - start]
     print(*(f"{cell:.3f}" if isinstance(cell, float) else cell for cell in row), file=sys.stderr)
     return row
 
 
-def is_honest(row):
-    return bool(np.all(np.less_equal(row[3:5], 2 * np.array(row[5:7]))))
+def is_honest(row, resolution=0.0):
+    """Within twice the stated error, or what this share of the truth's own noise cannot resolve."""
+    return bool(np.all(row[3:5] <= np.maximum(2 * np.array(row[5:7]), resolution * row[-2])))
 
 
 def paired():
@@ -49,16 +52,15 @@ def paired():
 
 def main(chosen):
     header = ["case", "networks", "method", "true, mean", "variance", "stated, mean", "variance"]
-    header += ["infinite width, mean", "variance", "core-seconds"]
+    header += ["infinite width, mean", "variance", "noise of the truth", "core-seconds"]
     references = [] if chosen else list(paired())
     fresh = [judged(*draw_case(index)[:-1], *truth(index)) for index in chosen or range(len(CASES))]
     print("## Training against plain descent\n")
     print_table(header, references + fresh)
     answered = [row for row in fresh if row[2] != "refused"]
-    honest = sum(map(is_honest, answered))
-    print(
-        f"{len(answered)} of {len(fresh)} fresh cases answered, {honest} within twice their error."
-    )
+    strictly, honest = (sum(is_honest(row, share) for row in answered) for share in (0, RESOLUTION))
+    print(f"{len(answered)} of {len(fresh)} fresh cases were answered; {strictly} are within twice")
+    print(f"their stated error, and {honest - strictly} more within half of the truth's noise.")
     passed = len(answered) >= LEAST_SHARE * len(fresh) and honest >= LEAST_SHARE * len(answered)
     for row in references:
         limits = ON_A_LINE if "line" in row[0] else PAIRED_LIMITS
