@@ -16,7 +16,7 @@ test: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(PYTEST) --seed $(SEED)
+	$(PYTEST) -m "not long" --seed $(SEED)
 
 seeds: .venv/.installed-dev
 	for seed in $(SEEDS); do $(PYTEST) -m statistical --seed $$seed || failed="$$failed $$seed"; done; \
@@ -26,6 +26,7 @@ compat: .venv-uv/.installed
 	PATH="$(CURDIR)/.venv-uv/bin:$$PATH" bash .ci/compat
 
 validate: .venv/.installed-dev
+	test -n "$(ONLY)" || $(PYTEST) -m long
 	$(BIN)/python -m validation $(ONLY)
 
 bench: .venv/.installed-dev .venv-peer/.installed .venv-boosting/.installed

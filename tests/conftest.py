@@ -7,6 +7,28 @@ matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
 
+# `make validate` runs these. Each has a quicker relative in `make test`.
+LONG = (
+    "test_verdicts[graph-process]",
+    "test_verdicts[phases-cold]",
+    "test_verdicts[phases-warm]",
+    "test_verdicts[data-dependent-kernel]",
+    "test_matches_real_networks[mpg-relu-d3-w256-p300]",
+    "test_matches_the_reference[mpg-relu-d3-w256-p300]",
+    "test_the_evidence_and_its_gradients_match_the_checked_interface[<lambda>]",
+    "test_the_algorithm_leaves_its_mark_as_in_real_networks",
+    "test_stopping_early_agrees_with_real_networks[mean",
+    "test_theory_follows_real_networks_that_are_stopped_on_the_way",
+    "test_reference_ensembles[erf-depth2-width64-wine8-two-outputs]",
+    "test_reference_ensembles[gelu-depth3-width128-diabetes6]",
+    "test_agrees_with_the_reference_and_with_its_real_networks[gelu",
+    "test_reordering_and_rotating_change_nothing_beyond_the_standard_error[trained]",
+    "test_equals_autodiff_with_unequal_widths_and_two_outputs[0.1]",
+    "test_random_architectures_match_the_whole_covariance[1]",
+    "test_guided_steps_converge_to_the_simulators_flow[algorithm1",
+    "test_each_coupling_matches_real_networks",
+)
+
 
 def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=0, help="redraw the statistical tests' samples")
@@ -21,6 +43,8 @@ def seed(request):
 def pytest_itemcollected(item):
     if "seed" in item.fixturenames:
         item.add_marker("statistical")
+    if item.name.startswith(LONG):
+        item.add_marker("long")
 
 
 def pytest_configure(config):

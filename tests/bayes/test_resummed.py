@@ -36,7 +36,7 @@ def test_matches_real_networks(case, seed):
         return np.array([rms(shift), rms(np.array(variance) / real["variance"] - 1)])
 
     left = errors(found.mean, found.variance)
-    assert (left < 0.03).all() and (left < 2 * np.array(found.error)).all()
+    assert (left < 0.03).all() and (left < 2 * np.array(fits[0].error)).all()
     assert (left < errors(limit["mean"], limit["variance"]) / 2).all()
     if "log_evidence" in real:
         assert fit.log_evidence == pytest.approx(real["log_evidence"], abs=0.05)

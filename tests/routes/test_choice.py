@@ -79,7 +79,7 @@ def test_a_tolerance_that_was_given_does_not_give_way():
 
 
 def test_without_a_budget_only_theory_answers():
-    with pytest.raises(ww.OutOfRange, match="budget=0"):
+    with pytest.raises(ww.OutOfRange, match="by theory alone"):
         chosen(("theory", 1, 0.3), ("networks", 0, 0.01), ("infinite", 0, 0.01), budget=0)
 
 

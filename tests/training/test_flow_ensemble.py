@@ -1,6 +1,6 @@
 import pickle
+from types import SimpleNamespace
 
-import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import widthwise as ww
 from tests.cases import each_case, network_of
 from tests.margins import averaged, rms, spread_over_errors
+from widthwise.training.flow import draws
 from widthwise.training.flow import sample as neuron_sample
 from widthwise.training.tensors.ensemble import TensorEnsemble
 
@@ -113,7 +114,8 @@ def test_standard_errors_match_the_spread_over_seeds(seed):
 def test_the_default_resolves_its_correction(seed):
     x, y, x_test = table(12, tests=30)
     ours, frozen = (
-        ww.trained(NET, x, y, method=m, seed=seed).predict(x_test) for m in ("auto", "infinite")
+        ww.trained(NET.replace(width=1024), x, y, method=m, seed=seed).predict(x_test)
+        for m in ("auto", "infinite")
     )
     assert ours.method == "first-order"
     assert rms(ours.mean_se) < rms(ours.mean - frozen.mean) / 3
@@ -140,7 +142,7 @@ def test_a_row_is_the_same_in_any_company_and_after_pickling_or_redrawing(monkey
 def test_the_path_for_accelerators_gives_the_same(monkeypatch):
     x, y, x_test = table(5)
     plain = first_order(NET, x, y, 1.0, samples=1).predict(x_test)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(draws, "default_device", lambda: SimpleNamespace(platform="gpu"))
     compiled = first_order(NET, x, y, 1.0, samples=1).predict(x_test)
     assert 0 < rms(compiled.mean - plain.mean) < 1e-3 * rms(plain.mean_se)
 

@@ -30,9 +30,12 @@ def fit():
 @each_case("trained_ensembles", lambda case: "first_order" in case and len(case["x_train"]) <= 12)
 def test_reference_ensembles(case, seed):
     x, y = np.array(case["x_train"]), np.array(case["y_train"])
-    fits = [TensorEnsemble(network_of(case), x, y, FLOW, seed + run) for run in range(2)]
+    fits = [TensorEnsemble(network_of(case), x, y, FLOW, seed + run, 1024) for run in range(2)]
     predicted = averaged(fit.predict(case["x_test"]) for fit in fits)
-    assert all(fit.resolved and fit.expansion_parameter < 0.16 for fit in fits)
+    assert all(
+        fit.noise.worst < fit.correction.worst / 3 and fit.expansion_parameter < 0.16
+        for fit in fits
+    )
     for moment in ("mean", "variance"):
         ours = getattr(predicted, moment).reshape(len(case["x_test"]), -1)
         first, real, infinite, their_error = (

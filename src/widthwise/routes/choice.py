@@ -97,11 +97,15 @@ def _settled(route: Route, quote: Quote, fit: Fit, demand: Demand) -> Quote:
 
 
 def _refusal(quotes: dict[Route[_Fit], Quote], demand: Demand) -> OutOfRange:
-    lines = [
-        f"No method reaches an error of {demand.ceiling:g} "
-        f"within the budget of {demand.budget:g} core-seconds."
-    ]
-    for quote in quotes.values():
+    limit = (
+        f"within the budget of {demand.budget:g} core-seconds"
+        if demand.budget
+        else "by theory alone"
+    )
+    lines = [f"No method reaches an error of {demand.ceiling:g} {limit}."]
+    for quote in (
+        quote for route, quote in quotes.items() if demand.budget or route.kind == "theory"
+    ):
         reach = f"would reach {quote.error.worst:.2g}. " if quote.error.worst < math.inf else ""
         lines.append(f'"{quote.method}": {reach}{quote.note}'.rstrip(". ") + ".")
     remedies = [remedy for route in quotes for remedy in route.remedies()]

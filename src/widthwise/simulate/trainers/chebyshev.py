@@ -54,11 +54,16 @@ class _Stiffness(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Chebyshev(Integrator):
-    """`fineness` multiplies the passes. `stiffness` is a guess, for the cost alone."""
+    """`fineness` multiplies the passes.
+
+    Attributes:
+        span: A guess at the whole time, in time constants of the stiffest direction.
+        taper: The longest step over the time left. At a corner, long steps make the fit rattle.
+    """
 
     fineness: Any
-    stiffness: Any
-    settling_time: Any
+    span: Any
+    taper: Any
 
     @property
     def most_steps(self) -> float:
@@ -69,11 +74,15 @@ class Chebyshev(Integrator):
         return _Stiffness(np.random.default_rng(0).normal(1, 1, objective.y.shape), _MARGIN)
 
     def typical_steps(self, sizes: Sizes, end: float) -> float:
-        span = self.stiffness * min(end, self.settling_time)
-        return self.fineness * (12 * math.sqrt(span) + 4 * math.log1p(span) + 4) + 30
+        return self.fineness * (12 * math.sqrt(self.span) + 4 * math.log1p(self.span) + 4) + 30
 
     def finer(self) -> "Chebyshev":
-        return Chebyshev(2 * self.fineness, self.stiffness, self.settling_time)
+        return Chebyshev(2 * self.fineness, self.span, self.taper)
+
+    @property
+    def is_finest(self) -> bool:
+        """Whether it takes more passes than plain descent in small steps."""
+        return self.fineness >= max(math.sqrt(self.span) / 6, 4)
 
     def advance(
         self, objective: Objective, start: Parameters, run: Run, end: Array, last: Array
@@ -158,6 +167,9 @@ class Chebyshev(Integrator):
         parts = jnp.minimum(self.fineness**2, self.fineness * stages_for(longest) / 2)
         # Several steps even in a short time, and the last of them ends on time.
         step, left = jnp.minimum(longest / parts, end / 2 / self.fineness), end - clock
+        tapered = jnp.maximum(self.taper * left, 1 / stiffness)
+        parts = jnp.where(tapered < parts * step, 1, parts)
+        step = jnp.minimum(step, tapered)
         step = jnp.where(jnp.isfinite(left), left / jnp.maximum(jnp.ceil(left / step), 1), step)
         stages = jnp.ceil(stages_for(step))
         count = jnp.minimum(jnp.minimum(parts, jnp.round(left / step)), _PASSES_A_CHECK / stages)

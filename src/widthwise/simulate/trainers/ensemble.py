@@ -180,15 +180,16 @@ def with_settled_steps(
             # Where networks stray so far that the verdict is open, more of them settle it.
             is_open = _within(evident, goal(fine)) and not _within(gap, goal(fine))
             retrained *= 2
-            limit = min(most, fine.room, _MOST_PROBED)
-            if not is_open or retrained > limit or 2 * spent - tried > budget / 2:
+            too_dear = 2 * spent - tried > budget / 2
+            if not is_open or too_dear or retrained > min(most, fine.room, _MOST_PROBED):
                 break
         coarse.step_error, fine.step_error = gap.times(2), gap
         if _within(coarse.step_error, goal(coarse)):
             tried += fine.spent
             break
         tried, coarse = tried + coarse.spent, fine
-        if _within(evident, goal(fine)) or spent + 2 * count * fine.pair_work > budget / 2:
+        settled = _within(evident if too_dear else gap, goal(fine))
+        if settled or spent + 2 * count * fine.pair_work > budget / 2:
             break
     coarse.spent += tried
     coarse.state_error()

@@ -120,9 +120,8 @@ class Trainer:
         if isinstance(self.algorithm, GradientFlow):
             ridge, finest = self.objective.ridge, FINEST if self.has_corner else math.inf
             fineness = min(max(math.sqrt(_TOLERANCE / self._tolerance), 1.0), finest)
-            choices: list[Integrator] = [
-                Chebyshev(fineness, fastest, _TIME_CONSTANTS / (ridge or slowest))
-            ]
+            span = fastest * min(self.algorithm.time, _TIME_CONSTANTS / (ridge or slowest))
+            choices: list[Integrator] = [Chebyshev(fineness, span, 0.3 if self.has_corner else 1.0)]
             if not (self.has_corner or ridge):
                 choices.append(ExponentialMidpoint(self._tolerance))
             self.integrator = min(choices, key=self._work)

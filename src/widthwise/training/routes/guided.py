@@ -10,6 +10,7 @@ from widthwise.core.quotes import Quote
 from widthwise.models.layered import Stack
 from widthwise.models.trees import entry
 from widthwise.networks.algorithms import DirectOptimization, GradientDescent, GradientFlow
+from widthwise.networks.narrowing import narrowed
 from widthwise.networks.network import Network
 from widthwise.prior.kernels import kernel_work
 from widthwise.routes.route import LOOSEST_TOLERANCE, PILOT_WORK, Demand, Remedy
@@ -20,7 +21,6 @@ from widthwise.simulate.trainers.trainer import Trainer
 from widthwise.simulate.work import nominal_seconds
 from widthwise.training.guided.ensemble import GuidedEnsemble
 from widthwise.training.guided.guide import Guide
-from widthwise.networks.narrowing import narrowed
 from widthwise.training.guided.steps import GuidedSteps
 from widthwise.training.problem import TrainingProblem
 from widthwise.training.routes.networks import NetworksRoute
