@@ -160,11 +160,7 @@ class Trainer:
         zeros, counters = np.zeros(count), np.zeros(count, np.int32)
         fresh = np.where(np.arange(count) < wanted, Status.RUNNING, Status.FINISHED)
         run = Run(start, zeros, zeros, zeros, counters, fresh, memory)
-        dtype: type = (
-            np.float32
-            if self._rough and self.integrator.suits_float32
-            else np.float64
-        )
+        dtype: type = np.float32 if self._rough and self.integrator.suits_float32 else np.float64
         results, work = [], 0.0
         for stop, end in enumerate(self.stops):
             run, work = self._run(run._replace(status=fresh), start, end, dtype, work, budget)
