@@ -91,7 +91,9 @@ class NetworksRoute(Route[PairEnsemble]):
     def _pilot(self) -> PairEnsemble:
         """The first steps that will meet the tolerance or, failing that, the best."""
         (setup, each), budget = self._guess(), self.demand.budget
-        require_budget("Training the fewest networks", setup + self.fewest_pairs * each, budget)
+        require_budget(
+            "Training the fewest networks", setup + self.fewest_pairs * each / _GUESS_ERROR, budget
+        )
         self.spent = setup
         found: list[PairEnsemble] = []
         for trainer in self._trainers():

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterator
 
 from widthwise.core.errors import OutOfRange
+from widthwise.core.quotes import Quote
 from widthwise.routes.route import PILOT_WORK
 from widthwise.simulate.trainers.pairs import Pairs
 from widthwise.simulate.trainers.pilot import PilotGains
@@ -24,12 +25,17 @@ class SimulatedRoute(NetworksRoute):
         super().__init__(guided.problem, guided.demand, guided.executor)
         self._guided = guided
 
+    def quote(self) -> Quote:
+        pilot, own = self._guided.ensemble, self._guided.trainer().integrator
+        if pilot and type(pilot.pairs.trainer.integrator) is type(own):
+            return self.declined('"guided" trains the same networks, and pools their rows.')
+        return super().quote()
+
     def _guess(self) -> tuple[float, float]:
-        """A guided pilot in the same steps has counted their work."""
-        trainer, pilot = self._guided.trainer(), self._guided.ensemble
+        """Steps that are not exact are typically refined once."""
+        trainer = self._guided.trainer()
         trainer.require_room()
-        counted = pilot and type(pilot.pairs.trainer.integrator) is type(trainer.integrator)
-        return 0.0, max(2 * trainer.work, pilot.pair_work if pilot and counted else 0.0)
+        return 0.0, (2 if trainer.integrator.finer() is None else 4) * trainer.work
 
     def _trainers(self) -> Iterator[Trainer]:
         yield self._guided.trainer()
