@@ -23,7 +23,7 @@ _SHORTEST_TIME = 6.0  # the prior's own period: a shorter chain cannot show how 
 # between 0.3 and 1.5.
 _USUAL_ERROR, _USUAL_STEP = 0.7, 0.15
 # Up to so much work, the share of the tolerance to aim for, since the error is itself an estimate.
-_AIMS = ((POLISHING_WORK, 0.35), (PILOT_WORK, 0.7), (_A_DAY, 0.95))
+_AIMS = ((POLISHING_WORK, 0.35), (PILOT_WORK, 0.6), (_A_DAY, 0.95))
 _BOLDER = 1.4  # on the `turn` of chains that must be short, whose noise hides their bias
 _HOPELESS, _OVERRUN = 1.5, 1.3  # times the ceiling, and times the budget
 
