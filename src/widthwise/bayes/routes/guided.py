@@ -24,6 +24,7 @@ _SHORTEST_TIME = 6.0  # the prior's own period: a shorter chain cannot show how 
 _USUAL_ERROR, _USUAL_STEP = 0.7, 0.15
 # Up to so much work, the share of the tolerance to aim for, since the error is itself an estimate.
 _AIMS = ((POLISHING_WORK, 0.35), (PILOT_WORK, 0.6), (_A_DAY, 0.95))
+_STANDSTILL = 0.85  # of the error at a quarter of the length, where mixing would leave a half
 _BOLDER = 1.4  # on the `turn` of chains that must be short, whose noise hides their bias
 _HOPELESS, _OVERRUN = 1.5, 1.3  # times the ceiling, and times the budget
 
@@ -43,6 +44,7 @@ class GuidedRoute(Route[Posterior]):
     ) -> None:
         self.problem, self.demand, self.seed, self.executor = problem, demand, seed, executor
         self._named, self.needed = named, 0.0
+        self._history: list[tuple[int, float]] = []  # the error at each length so far
 
     def quote(self) -> Quote:
         if (least := self.least_work) > self.demand.budget:
@@ -73,11 +75,17 @@ class GuidedRoute(Route[Posterior]):
                 self._lengthen(length)
         if chains.fewest_draws < 2:
             raise self._beyond_budget(chains.work_until(self._length_for(demand.ceiling)))
+        error = self._projected(chains.length)
+        if self._is_stuck() and error.worst > demand.ceiling and not self._named:
+            raise OutOfRange(
+                f"The chains stay in different modes, with an error of {error.worst:.2g}: "
+                f"tolerance={math.ceil(15 * error.worst) / 10:g} accepts that."
+            )
         fit = GuidedPosterior(
             self.problem, chains, self._draws, self.seed, self.executor, demand.budget
         )
         brevity = math.sqrt(max(_SHORTEST_TIME / chains.time, 1))
-        fit.error = self._projected(chains.length).times(brevity)
+        fit.error = error.times(brevity)
         return fit
 
     @functools.cached_property
@@ -118,13 +126,23 @@ class GuidedRoute(Route[Posterior]):
     def _lengthen(self, length: int) -> None:
         self._chains.lengthen(length, self.executor)
         self.spent = self._chains.spent
+        if self._is_long_enough():
+            self._history.append((length, self._projected(length).worst))
+
+    def _is_stuck(self) -> bool:
+        """Whether the error has stood still, as it does for chains in different modes."""
+        if self.spent < max(PILOT_WORK, self.demand.budget / 5) or not self._history:
+            return False
+        length, error = self._history[-1]
+        earlier = [before for then, before in self._history if 4 * then <= length]
+        return length >= _AMPLE_LENGTH and bool(earlier) and error > _STANDSTILL * earlier[-1]
 
     def _next_length(self) -> int:
         chains = self._chains
         wanted = max(2 * chains.length, _FIRST_LENGTH)
         if self._is_long_enough():
             hope = self._projected(self._longest).worst / self.demand.ceiling
-            if hope > _HOPELESS and not self._named:
+            if (hope > _HOPELESS or self._is_stuck()) and not self._named:
                 return chains.length
             needed = max(
                 min(self._length_for(aim * self.demand.tolerance), self._length_after(work))
