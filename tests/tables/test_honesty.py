@@ -74,6 +74,12 @@ def test_intervals_follow_a_noise_that_varies(rng, kind):
     assert np.median(model.predict(x[quiet], True)[1] / model.predict(x[loud], True)[1]) < 0.45
 
 
+def test_without_signal_the_intervals_are_as_wide_as_the_target(rng):
+    y = rng.normal(size=60)
+    _, std = BayesianRegressor().fit(np.zeros((60, 1)), y).predict([[0.0]], return_std=True)
+    assert std[0] == pytest.approx(y.std(), rel=0.3)
+
+
 def test_a_skewed_target_gets_one_skewed_distribution(rng):
     x, logs = line(rng, 1200)
     model = BayesianRegressor().fit(x[:200], np.exp(logs[:200]))

@@ -20,7 +20,7 @@ def about_training(training: Table, model: Model) -> list[str]:
         if not isinstance(column.reading, Date):
             remarks += _outlier(column.name, training.x[:, number], training.lines)
     if copies := len(training.x) - model.observations:
-        remarks.append(f"Took {copies:,} training rows as copies, which say nothing of the noise.")
+        remarks.append(f"Copies among the training rows: {copies:,}. They add only weight.")
     if model.classes is not None:
         return remarks
     columns = training.y.reshape(len(training.y), -1).T

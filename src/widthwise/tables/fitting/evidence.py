@@ -20,7 +20,6 @@ from widthwise.tables.fitting.tiles import TILE, Side, kernel, pull_back
 
 MOST_ROWS = 1000  # a step then takes under a tenth of a second
 _UPPER = np.triu(np.ones((TILE, TILE))) - np.eye(TILE) / 2
-_EVALUATIONS = 60  # with 20, regressions on real tables lose 0.07 in log density
 _PATIENCE = 4
 _REACH = 6  # in a prior's deviations: nothing overflows within it
 
@@ -82,7 +81,10 @@ class Prior(NamedTuple):
 
 
 def maximise(
-    objective: Callable[[Numbers], tuple[float, Numbers]], priors: dict[str, Prior], slack: float
+    objective: Callable[[Numbers], tuple[float, Numbers]],
+    priors: dict[str, Prior],
+    slack: float,
+    evaluations: int = 60,
 ) -> Numbers:
     """The mode of `objective`, which gives a value and its gradient by name, plus the priors.
 
@@ -119,6 +121,6 @@ def maximise(
         if len(progress) > _PATIENCE and progress[-1 - _PATIENCE] - progress[-1] < slack:
             raise StopIteration
 
-    options = {"maxfun": _EVALUATIONS - 1, "maxcor": 30, "ftol": 1e-10, "gtol": 1e-3}
+    options = {"maxfun": evaluations - 1, "maxcor": 30, "ftol": 1e-10, "gtol": 1e-3}
     found = minimize(loss, 0 * centre, jac=True, method="L-BFGS-B", callback=watch, options=options)
     return named(found.x)

@@ -18,6 +18,8 @@ _FEWEST_FOR_SLOPES = 30
 # A slope s costs _SPARSITY log(1 + (s / scale)^2), with a scale of _SLOPE / sqrt(rows): what
 # chance gives is shrunk away, and a real trend is left nearly whole.
 _SPARSITY, _SLOPE = 1.5, 0.7
+# A trend is magnified no further. Without signal, held-out means differ only by their own targets.
+_LEAST_TREND = 0.2
 _LEAST_NOISE = 1e-7
 # Tuning has seen the held-out rows, and a handful can look exact by chance. So the variance gains
 # _OPTIMISM / (rows + 2) of itself, and _DOUBT / (rows - 2)^2.5 of the target's. Coverage on made-up
@@ -91,8 +93,7 @@ class Spread:
         """Fit the warped targets `y` of held-out rows, which each count `votes` times."""
         squares, count = (y - seen.mean) ** 2, votes.sum()
         trends = seen.trends()[:, : None if len(y) >= _FEWEST_FOR_SLOPES else 0]
-        centres, sizes = trends.mean(axis=0), trends.std(axis=0)
-        sizes = np.where(sizes > 1e-9, sizes, np.inf)
+        centres, sizes = trends.mean(axis=0), np.maximum(trends.std(axis=0), _LEAST_TREND)
         trends, unit = (trends - centres) / sizes, _SLOPE / np.sqrt(count * max(len(sizes) / 60, 1))
 
         def likelihood(logs: Numbers) -> tuple[float, Numbers]:

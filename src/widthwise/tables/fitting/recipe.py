@@ -14,7 +14,9 @@ from widthwise.tables.fitting.warp import Warp
 
 # At this size tuning stops once four steps gain under a nat, which held-out rows do not notice.
 # Smaller tables are cheap to tune further, and gain more for each row.
-_ROWS_FOR_A_NAT = 600
+_ROWS_FOR_A_NAT, _LEAST_SLACK = 600, 0.05
+# The fewer keep 500 rows under a second. With 20, real tables lose 0.07 in log density.
+_EVALUATIONS, _ROWS_FOR_FEWER = (60, 40), 400
 _DIFFERENCE = 1e-5  # the warp's slopes are central differences, which cost a pass over the rows
 
 
@@ -54,8 +56,10 @@ class Recipe(NamedTuple):
 
     def best(self) -> Choice:
         """The mode of the evidence times the priors."""
-        slack = (len(self.rows.x) / _ROWS_FOR_A_NAT) ** 1.5
-        return self._choice(maximise(self._evidence, self._priors(), slack))
+        rows = len(self.rows.x)
+        evaluations = _EVALUATIONS[rows > _ROWS_FOR_FEWER]
+        slack = max((rows / _ROWS_FOR_A_NAT) ** 1.5, _LEAST_SLACK)
+        return self._choice(maximise(self._evidence, self._priors(), slack, evaluations))
 
     def _priors(self) -> dict[str, Prior]:
         """On logs, but for the knee. Fifteen real tables settled them."""
