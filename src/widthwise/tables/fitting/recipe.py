@@ -103,17 +103,17 @@ class Recipe(NamedTuple):
 
     def _evidence(self, logs: Numbers) -> tuple[float, Numbers]:
         net, variances, noise, gap_noises, warp = self._choice(logs)
-        x, y, weights, _, replicates = self.rows
+        (x, y, weights, *_), votes = self.rows, self.rows.votes
         noises = (noise + self.gaps @ gap_noises) / weights
         value, by = evidence_and_gradient(net, x, variances, warp.apply(y), noises)
         by_noise = by.noise / weights
-        if (repeats := y.shape[1] * (replicates - 1)).any() and noise:
-            # The further observations of a row, which fell on the first.
+        if (repeats := y.shape[1] * (votes - 1)).any() and noise:
+            # Further observations of a row fell on the first. A light row is a fraction of one.
             value -= repeats @ np.log(noises) / 2
             by_noise = by_noise - repeats / (2 * noises * weights)
 
         def warped(warp: Warp) -> Floats:
-            return np.sum(by.y * warp.apply(y)) + replicates @ warp.log_slope(y)[:, 0]
+            return np.sum(by.y * warp.apply(y)) + votes @ warp.log_slope(y)[:, 0]
 
         by_group = np.bincount(self.groups, by.log_variances[:-1])
         tied_scale = by.log_scale / 2 if "output_scale" in logs else 0.0
@@ -130,7 +130,7 @@ class Recipe(NamedTuple):
             "noise": by_noise.sum() * (noise - self.noise),
         }
         if "warp" in logs:
-            value += float(replicates @ warp.log_slope(y)[:, 0])
+            value += float(votes @ warp.log_slope(y)[:, 0])
             slopes["warp"] = [
                 (warped(self._bent(logs["warp"] + step)) - warped(self._bent(logs["warp"] - step)))
                 / (2 * _DIFFERENCE)
