@@ -74,7 +74,7 @@ def test_tiles_panels_and_groups_of_outputs_change_nothing(monkeypatch):
     x, network = RNG.normal(size=(5, 2, 24)), ww.SingleNetwork(tangled, params)
     expected = plain_ntk(tangled, params, x)
     assert weights_found(tangled, params, x) == 3
-    for name, value in {"_TILE": 7000, "_PANEL": 5000, "_MOST_TRACED": 2}.items():
+    for name, value in {"_TILE": 3500, "_PANEL": 5000, "_MOST_TRACED": 2}.items():
         monkeypatch.setattr(empirical, name, value)
     assert_allclose(network.ntk(x), expected, atol=1e-11)
     assert_allclose(network.ntk(x[:2], x), expected[:2], atol=1e-11)

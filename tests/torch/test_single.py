@@ -28,7 +28,7 @@ class Everything(nn.Module):
     def forward(self, x):
         h = functional.max_pool2d(self.norm(self.conv(x)).relu_(), 2).flatten(2).transpose(1, 2)
         h = h + self.attention(h, h, h, need_weights=False)[0]
-        h = self.shared(torch.tanh(self.frozen(self.shared(h))))
+        h = self.shared(torch.tanh(self.frozen(self.shared(h)).add_(h)))
         return self.readout(self.drop(h.mean(1)))
 
 

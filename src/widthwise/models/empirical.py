@@ -3,21 +3,22 @@
 import functools
 import itertools
 import math
+import operator
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from widthwise.core.arrays import Floats, blocks
+from widthwise.core.arrays import Floats, blocks, default_device
 from widthwise.core.compilation import bounded_jit
 from widthwise.core.limits import require_host_memory, require_memory
 from widthwise.core.progress import progress
 from widthwise.models.model import Model, Parameters
-from widthwise.models.tangent import Tangent, condensed, pair_products, tangent_kernel
+from widthwise.models.tangent import Factors, Tangent, condensed, layer_kernel, pair_products
 
-# In numbers. A tile is differentiated at once; a panel of tiles is kept while the others pass by.
-_TILE, _PANEL = 2**23, 2**27
+# In numbers. A tile's tangent is made in one call; a panel of tiles is kept as others pass by.
+_TILE, _PANEL = 2**24, 2**27
 _LONGEST_SIDE = 1024  # rows times outputs in one block of the kernel
 _MOST_TRACED = 16  # outputs in one tile: the forward pass is then a small part of its cost
 
@@ -51,9 +52,12 @@ def empirical_ntk(
     count = _even(outputs, _MOST_TRACED) if trace else outputs
     while trace and count > 1 and (excess := len(x) * cost_of(count).kept / _PANEL) > 1:
         count = _even(outputs, min(count - 1, count / excess))
-    cost = cost_of(count)
+    cost, on_cpu = cost_of(count), default_device().platform == "cpu"
     require_memory("One row's NTK", count, lambda n: 4 * cost.made * n / count, "outputs")
-    side = _even(max(len(x), len(other)), min(_TILE / cost.made, _LONGEST_SIDE / legs))
+    side = _even(max(len(x), len(other)), min(_TILE / cost.kept, _LONGEST_SIDE / legs))
+    # Few rows at a time stay in the cache, but there must be enough to pay for reading the weights.
+    weights = sum(leaf.size for leaf in jax.tree.leaves(parameters))
+    batch = max(min(weights, _TILE) / cost.made, 1) if on_cpu else _TILE / cost.made
     tiles, others = blocks(len(x), side), blocks(len(other), side)
     panels = [tiles[each] for each in blocks(len(tiles), max(_PANEL // (side * cost.kept), 1))]
     groups = range(0, outputs, count)
@@ -61,8 +65,12 @@ def empirical_ntk(
     kernel = np.zeros((len(x), legs, len(other), legs))
 
     def tangent(rows: Floats, first: int, size: int) -> Tangent:
-        padded = np.resize(rows, (size, *rows.shape[1:]))  # copies, since 0 may be out of range
-        return _tangent(model, parameters, padded, np.eye(count, outputs, first), trace)
+        together = _even(size, batch)
+        # Padded with copies, since 0 may be outside the model's domain.
+        batches = np.resize(rows, (math.ceil(size / together), together, *rows.shape[1:]))
+        found = _tangent(model, parameters, batches, np.eye(count, outputs, first), trace)
+        # NumPy's Gram matrices are three times as fast as XLA's, and need no compiling.
+        return jax.device_get(found) if on_cpu else found
 
     with progress("NTK", len(groups) * pairs) as advance:
         for first, panel in itertools.product(groups, panels):
@@ -73,7 +81,7 @@ def empirical_ntk(
                 right = known or tangent(other[b], first, min(side, len(other)))
                 for a in (a for a in panel if x2 is not None or a.start <= b.start):
                     part = kernel[a, :, b]
-                    block = np.asarray(_kernel(held[a.start], right, trace))
+                    block = _kernel(held[a.start], right, trace)
                     part += block[: part.shape[0], :, : part.shape[2]]
                     if x2 is None and a != b:
                         kernel[b, :, a] = part.transpose(2, 3, 0, 1)
@@ -108,7 +116,20 @@ def _row_cost(
 
 @functools.partial(bounded_jit, static_argnums=4)
 def _tangent(model: Model, parameters: Parameters, x: Array, seeds: Array, trace: bool) -> Tangent:
-    return condensed(model.tangent(parameters, x, seeds), trace)
+    """Of rows that come as (batches, rows, ...)."""
+    found = jax.lax.map(lambda rows: condensed(model.tangent(parameters, rows, seeds), trace), x)
+
+    def joined(batches: Array) -> Array:
+        layers = batches.swapaxes(0, 1)
+        return layers.reshape(len(layers), x.shape[0] * x.shape[1], *layers.shape[3:])
+
+    return [Factors(joined(h), joined(slopes), a[0], b[0]) for h, slopes, a, b in found]
 
 
-_kernel = bounded_jit(tangent_kernel, static_argnums=2)
+def _kernel(left: Tangent, right: Tangent, trace: bool) -> Floats:
+    layers = (
+        layer_kernel(trace, *layer, *a[2:])
+        for a, b in zip(left, right, strict=True)
+        for layer in zip(*a[:2], *b[:2], strict=True)
+    )
+    return np.asarray(functools.reduce(operator.iadd, layers))

@@ -1,7 +1,7 @@
 """Convolutions as products with patches.
 
-That shows their weights to the layer-by-layer NTK. In float64 it is also many times faster than
-XLA's own convolution on a CPU.
+That shows their weights to the layer-by-layer NTK. In float64 it also avoids XLA's own
+convolution, which is very slow on a CPU.
 """
 
 import itertools

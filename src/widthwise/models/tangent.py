@@ -12,7 +12,7 @@ from jax import Array
 
 from widthwise.models.trees import through
 
-# Pairs of positions also take memory, and their short sums run at about half the speed.
+# Pairs of positions also take memory and a further pass, so they must win clearly.
 _POSITIONS_PENALTY = 2
 
 
@@ -62,24 +62,20 @@ def condensed(tangent: Tangent, trace: bool = False) -> Tangent:
     return found
 
 
-def tangent_kernel(left: Tangent, right: Tangent, trace: bool = False) -> Array:
-    """J_left rates J_right^T, as (rows, outputs, rows, outputs).
-
-    With `trace` it is the sum of the outputs' own blocks, as (rows, 1, rows, 1).
-    """
-    (rows, outputs), (rows2, outputs2) = left[0].slopes.shape[1:3], right[0].slopes.shape[1:3]
-    shape = (rows, 1, rows2, 1) if trace else (rows, outputs, rows2, outputs2)
+def tangent_kernel(left: Tangent, right: Tangent) -> Array:
+    """J_left rates J_right^T, as (rows, outputs, rows, outputs)."""
+    shape = left[0].slopes.shape[1:3] + right[0].slopes.shape[1:3]
     total = jnp.zeros(shape, left[0].slopes.dtype)
-    for a, b in zip(condensed(left, trace), condensed(right, trace), strict=True):
+    for a, b in zip(condensed(left), condensed(right), strict=True):
 
         def add_layer(total: Array, layer: tuple, rates: tuple = a[2:]) -> tuple[Array, None]:
-            return total + _layer_kernel(trace, *layer, *rates), None
+            return total + layer_kernel(False, *layer, *rates), None
 
         total, _ = through(add_layer, total, (*a[:2], *b[:2]))
     return total
 
 
-def _layer_kernel(
+def layer_kernel(
     trace: bool,
     h: Array,
     slope: Array,
@@ -88,8 +84,13 @@ def _layer_kernel(
     weight_rate: Any,
     bias_rate: Any,
 ) -> Array:
-    of_inputs = weight_rate * jnp.tensordot(h, other_h, (2, 2)) + bias_rate
+    """One layer's part of the `tangent_kernel`, from NumPy's arrays or from JAX's.
+
+    With `trace` it is the sum of the outputs' own blocks, as (rows, 1, rows, 1).
+    """
+    tensordot = h.__array_namespace__().tensordot
+    of_inputs = weight_rate * tensordot(h, other_h, axes=(2, 2)) + bias_rate
     a, b = (each.swapaxes(1, 2) for each in (slope, other_slope))
     if trace:
         a, b = (each.reshape(*each.shape[:2], 1, -1) for each in (a, b))
-    return jnp.sum(of_inputs[:, :, None, :, :, None] * jnp.tensordot(a, b, (3, 3)), axis=(1, 4))
+    return (of_inputs[:, :, None, :, :, None] * tensordot(a, b, axes=(3, 3))).sum(axis=(1, 4))

@@ -19,6 +19,8 @@ from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.results import Fit, Prediction
 from widthwise.networks.algorithms import Algorithm
 from widthwise.networks.network import Network, as_network, require_finite
+from widthwise.studies.single_verification import verify_single
+from widthwise.training.single.network import SingleNetwork
 from widthwise.training.trained import trained
 
 _WORK = 20.0  # nominal core-seconds of real networks, by default
@@ -126,7 +128,7 @@ class Verification:
 
 
 def verify(
-    net: Network,
+    net: Network | SingleNetwork,
     x: ArrayLike,
     y: ArrayLike,
     x_test: ArrayLike,
@@ -137,8 +139,10 @@ def verify(
     samples: int | None = None,
     seed: int = 0,
     executor: Executor | None = None,
-) -> Verification:
+) -> Any:
     """Check theory against real networks: the posterior if `noise` is given, otherwise training.
+
+    It gives a `Verification` or, for a `SingleNetwork`, a `SingleVerification` of its formulas.
 
     Args:
         method: That of the finite-width answer. The simulator never stands in for it.
@@ -146,6 +150,10 @@ def verify(
             and a job that would pass a few minutes is refused.
         executor: Where the real networks run.
     """
+    if isinstance(net, SingleNetwork):
+        if noise is not None or samples is not None:
+            raise InvalidInput("One network has no posterior and no samples: give an algorithm.")
+        return verify_single(net, x, y, x_test, algorithm, method, _LONGEST_WORK)
     require_finite(net := as_network(net))
     x_test = as_rows(x_test, "x_test", as_rows(x).shape[1:])
     if noise is not None and algorithm is not None:

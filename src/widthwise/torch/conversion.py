@@ -118,13 +118,14 @@ def _trace(module: torch.nn.Module, row: torch.Tensor) -> fx.GraphModule:
             )
         return output
 
-    known = OPERATIONS.keys() | RESHAPES
-    table = {op: rule for op, rule in decomposition_table.items() if _name(op) not in known}
+    known = {"as_strided", *OPERATIONS, *RESHAPES}
+    unknown = (op for op in decomposition_table if _name(op) not in known and not _writes(op))
+    table = {op: decomposition_table[op] for op in unknown}
     table[torch.ops.aten.native_batch_norm.default] = _batch_norm
     arguments = [*(named[name].detach() for name in names), row]
     graph = make_fx(forward, table)(*arguments)
     # Some decompositions write in place, so writes are removed once they have all run.
-    if any(_writes(node) for node in graph.graph.nodes):
+    if any(_writes(node.target) for node in graph.graph.nodes):
         graph = make_fx(torch.func.functionalize(graph), table)(*arguments)
     graph.graph.eliminate_dead_code()
     _require_rules(graph)
@@ -148,8 +149,8 @@ def _name(operation: Any) -> str:
     return f"prims.{name}" if lowest and name != "convert_element_type" else name
 
 
-def _writes(node: fx.Node) -> bool:
-    return hasattr(node.target, "_schema") and node.target._schema.is_mutable
+def _writes(operation: Any) -> bool:
+    return hasattr(operation, "_schema") and operation._schema.is_mutable
 
 
 def _require_rules(graph: fx.GraphModule) -> None:
@@ -167,10 +168,25 @@ def _require_rules(graph: fx.GraphModule) -> None:
         elif name and all(each in values for each in node.all_input_nodes):
             arguments, options = fx.node.map_arg((node.args, node.kwargs), values.get)
             values[node] = node.target(*arguments, **options)
-        elif name and name not in {"getitem", *RESHAPES, *OPERATIONS}:
+        elif name and name not in {"getitem", "as_strided", *RESHAPES, *OPERATIONS}:
             raise InvalidInput(f"The module uses the operation {node.target}, which has no rule.")
     for node, value in values.items():
         node.meta["constant"] = jax.tree.map(lambda each: each.numpy(force=True), value)
+
+
+def _restrided(x: Array, traced: torch.Tensor, size: list[int], stride: list[int]) -> Array:
+    """`as_strided`, as decompositions use it: to rearrange all of a tensor."""
+
+    def places(shape: Any, steps: Any) -> np.ndarray:
+        return np.array(steps, int) @ np.indices(shape).reshape(len(shape), -1)
+
+    held, wanted = places(x.shape, traced.stride()), places(size, stride)
+    if np.array_equal(held, wanted):
+        return x.reshape(size)
+    if not np.array_equal(np.unique(held), np.unique(wanted)):
+        raise InvalidInput("The module uses as_strided on a part of a tensor, which has no rule.")
+    order = np.argsort(held)
+    return x.ravel()[order[np.searchsorted(held[order], wanted)]].reshape(size)
 
 
 def _run(graph: fx.GraphModule, arguments: list[Array]) -> Array:
@@ -188,6 +204,8 @@ def _run(graph: fx.GraphModule, arguments: list[Array]) -> Array:
             value = operands[0][operands[1]]
         elif (name := _name(node.target)) in RESHAPES:
             value = operands[0].reshape(tuple(traced.shape))
+        elif name == "as_strided":
+            value = _restrided(operands[0], node.all_input_nodes[0].meta["val"], *operands[1:3])
         else:
             value = OPERATIONS[name](*operands, **options)
         if isinstance(traced, torch.Tensor):  # every real number is float64, even after .float()

@@ -17,7 +17,7 @@ from widthwise.training.single.problem import SingleProblem
 TERMS = ("initial", "NTK", "dNTK", "ddNTK-I", "ddNTK-II")
 # The projectors are exact, but take modes^2 passes. Past this, integrating over time is cheaper.
 _MOST_PROJECTED = 24
-PER_OCTAVE = 8  # intervals of that integral: it is then within 0.2% of the projectors' terms
+PER_OCTAVE = 8  # intervals of that integral: it is then within 1% of the projectors' terms
 
 
 class Series(NamedTuple):
