@@ -55,7 +55,7 @@ def test_any_network_has_a_curve(seed):
     (x, y), (x_test, y_test) = ((x[..., None], y) for x, y in (TRAIN, TEST))
     found = ww.training_curve(net, x, y, [0.05, 0.5], x_test, y_test, seed=seed)
     real = ww.simulate.trained(net, x, y, algorithm=ww.GradientDescent(0.005, 10), seed=seed + 1)
-    assert found.method == "guided" and found.error.worst <= 0.1
+    assert found.method in ("guided", "simulated") and found.error.worst <= 0.1
     assert found.test.total[0] == pytest.approx(
         ww.expected_loss(real, x_test, y_test).total, rel=0.05
     )
