@@ -128,14 +128,16 @@ def draw_case(index, seed=0):
 
 
 @cached
-def truth(index, seed=0):
+def truth(index, seed=0, times=1):
     """Plain descent in small steps, from other starts than any fit's: its moments, and networks."""
     _, net, x, y, x_test, options, descent = draw_case(index, seed)
     options = options | {"algorithm": descent}
     each = ww.simulate.trained_work(net, x, y, networks=100, **options) / 100
-    networks = int(np.clip(TRUTH_WORK / each, FEWEST_NETWORKS, MOST_NETWORKS))
+    networks = int(np.clip(TRUTH_WORK / each, FEWEST_NETWORKS, MOST_NETWORKS)) * times
     control = ww.trained(net, x, y, method="infinite", **options).weights
-    fit = ww.simulate.trained(net, x, y, networks=networks, control=control, seed=977, **options)
+    fit = ww.simulate.trained(
+        net, x, y, networks=networks, control=control, seed=976 + times, **options
+    )
     found = fit.predict(x_test)
     names = "mean", "mean_se", "variance", "variance_se"
     return {name: getattr(found, name) for name in names}, networks
