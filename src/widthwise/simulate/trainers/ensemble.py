@@ -176,7 +176,7 @@ def with_settled_steps(
             coarse.grow(retrained, OVERRUN * budget)
             fine.grow(retrained, OVERRUN * budget)
             spent = tried + coarse.spent + fine.spent
-            evident, gap = _step_gap(coarse.probed, fine.probed, fine.probe_variance)
+            evident, gap = _step_gap(coarse.probed, fine)
             # Where networks stray so far that the verdict is open, more of them settle it.
             is_open = _within(evident, goal(fine)) and not _within(gap, goal(fine))
             retrained *= 2
@@ -200,19 +200,21 @@ def _within(error: Error, goal: Error) -> bool:
     return error.mean <= goal.mean and error.variance <= goal.variance
 
 
-def _step_gap(coarse: PairOutputs, fine: PairOutputs, variance: Floats) -> tuple[Error, Error]:
+def _step_gap(coarse: PairOutputs, ensemble: PairEnsemble) -> tuple[Error, Error]:
     """How far apart the same networks' moments are at the worst stop: at least, and probably.
 
     A network may stray without moving the ensemble, so only what the pairs share counts.
     """
+    fine, hidden = ensemble.probed, ensemble.pairs.trainer.integrator.hidden_by_strays
     gaps, pairs = [np.zeros((2, 2))], fine.plus.shape[1]
-    for stop, reference in enumerate(variance):
+    for stop, reference in enumerate(ensemble.probe_variance):
         if (kept := informative(reference)).any():
             both = [[each.plus[stop, :pairs], each.minus[stop, :pairs]] for each in (coarse, fine)]
             outputs = np.array(both)[..., kept] / np.sqrt(reference[kept])
             squares = (outputs - outputs.mean(axis=(1, 2), keepdims=True)) ** 2
             changes = (np.diff(each.mean(axis=1), axis=0)[0] for each in (outputs, squares))
-            gaps.append(np.transpose([*map(_shared, changes)]))
+            unseen = hidden * np.mean(np.diff(outputs, axis=0) ** 2)
+            gaps.append(np.hypot(np.transpose([*map(_shared, changes)]), unseen))
     least, probable = np.max(gaps, axis=0).tolist()
     return Error(*least), Error(*probable)
 

@@ -110,6 +110,8 @@ class Integrator(ABC):
 
     # Whether a batch of tiny networks gains by taking its steps together.
     in_step: ClassVar[bool] = False
+    # The error that two finenesses may share, over the squared distance between their networks.
+    hidden_by_strays: ClassVar[float] = 0.0
 
     @property
     def suits_float32(self) -> bool:

@@ -95,6 +95,8 @@ class GuidedSteps(Integrator):
     stiffness: Any
     fineness: Any
 
+    hidden_by_strays = 0.5  # with corners and few features, the error stalls before it falls
+
     @classmethod
     def of(
         cls, modes: Modes, counts: Floats, gains: Floats, ridge: float, time: float, rows: int
