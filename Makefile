@@ -2,7 +2,7 @@ PYTHON ?= python3
 SEED ?= 0
 SEEDS ?= 1 2 3 4 5
 TORCH ?= 2.13.0$(if $(filter Linux,$(shell uname -s)),+cpu)
-NO_TORCH := Set PIP_EXTRA_INDEX_URL to PyTorch's index of CPU builds, or TORCH to another build.
+NO_TORCH := PyTorch's tests will be skipped. For them, set PIP_EXTRA_INDEX_URL to its index of CPU builds, or TORCH to another build.
 BIN := .venv/bin
 # Two test workers with one BLAS thread each: more threads than cores only spin.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
@@ -39,8 +39,8 @@ bench: .venv/.installed-dev .venv-peer/.installed .venv-boosting/.installed
 
 # On Linux PyPI's PyTorch brings gigabytes of CUDA, so only a "+cpu" build will do there.
 .venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install --quiet "torch==$(TORCH)" || { echo "$(NO_TORCH)"; exit 1; }
-	$(BIN)/pip install --quiet --editable ".[dask,dev,models,torch]"
+	$(BIN)/pip install --quiet "torch==$(TORCH)" || echo "$(NO_TORCH)"
+	$(BIN)/pip install --quiet --editable ".[dask,dev,models]"
 	touch $@
 
 .venv-uv/.installed:

@@ -1,3 +1,5 @@
+import importlib.util
+
 import jax
 import matplotlib
 import pytest
@@ -7,6 +9,7 @@ matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
 
+collect_ignore = [] if importlib.util.find_spec("torch") else ["torch"]
 # `make validate` runs these. Each has a quicker relative in `make test`.
 LONG = (
     "test_verdicts[graph-process]",

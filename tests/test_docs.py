@@ -30,6 +30,8 @@ def reseeded(seed, monkeypatch):
 def test_examples_run(page, tmp_path, monkeypatch, reseeded):
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text(), {}
+    if "import torch" in text:
+        pytest.importorskip("torch")
     for example in EXAMPLE.finditer(text):
         padding = "\n" * text.count("\n", 0, example.start(1))  # so that errors show the right line
         exec(compile(padding + example[1], page, "exec"), namespace)
