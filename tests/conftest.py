@@ -10,7 +10,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 collect_ignore = [] if importlib.util.find_spec("torch") else ["torch"]
-# `make validate` runs these. Each has a quicker relative in `make test`.
+# `make validate` runs these. Without them `make test` stays under ten minutes on two cores.
 LONG = (
     "test_verdicts[graph-process]",
     "test_verdicts[phases-cold]",
@@ -29,6 +29,13 @@ LONG = (
     "test_equals_autodiff_with_unequal_widths_and_two_outputs[0.1]",
     "test_random_architectures_match_the_whole_covariance[1]",
     "test_guided_steps_converge_to_the_simulators_flow[algorithm1",
+    "test_the_demo_predicts_and_shows_what_width_changes",  # `make compat` runs it too
+    "test_guided_networks_are_checked_where_there_is_no_theory",
+    "test_corrections_vanish_as_one_over_the_width[trained]",
+    "test_real_networks_judge_yours_where_theory_cannot",
+    "test_the_error_for_our_networks_falls_as_the_square_of_the_width",
+    "test_matches_real_networks[mpg-gelu",
+    "test_a_narrow_network_gains_on_the_infinite_width_choice_smoothly",
     "test_each_coupling_matches_real_networks",
 )
 

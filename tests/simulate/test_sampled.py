@@ -110,6 +110,7 @@ def test_without_noise_the_span_is_fitted_exactly(seed):
 def test_draws_that_are_not_kept_give_the_same_numbers(monkeypatch, linear_fit, seed):
     expected = linear_fit.predict(X_TEST)
     monkeypatch.setattr(sampled, "KEPT_BYTES", 2e5)
+    monkeypatch.setattr(sampled, "_CHECKED_DRAWS", 512)  # so that both fits judge mixing alike
     fit = simulate.posterior(NET, X, Y, noise=LINEAR["noise"], draws=2000, seed=seed)
     assert len(pickle.dumps(fit)) < len(pickle.dumps(linear_fit)) / 5
     assert np.array_equal(pickle.loads(pickle.dumps(fit)).predict(X_TEST).mean, expected.mean)

@@ -11,6 +11,7 @@ from widthwise.tables.reading.sentinels import are_codes
 from widthwise.tables.reading.table import Table
 
 _OUTLYING = 20  # times the span of the middle four fifths of a column
+_FEWEST_ROWS = 10  # below which the noise is large for want of rows, whatever the signal
 
 
 def about_training(training: Table, model: Model) -> list[str]:
@@ -31,7 +32,7 @@ def about_training(training: Table, model: Model) -> list[str]:
         if len(np.unique(values)) == 2 < len(values):
             remarks.append(f"{column.name!r} has only two values: --classify gives probabilities.")
         with np.errstate(over="ignore"):
-            if noise > 0.9 * values.var() > 0:
+            if len(values) >= _FEWEST_ROWS and noise > 0.9 * values.var() > 0:
                 remarks.append(f"Found little or no signal: {column.name!r} is mostly noise.")
     return remarks
 
