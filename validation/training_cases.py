@@ -1,4 +1,4 @@
-"""Problems that no constant of the training routes was fitted to, and their truth."""
+"""Varied problems for the training routes, and their truth."""
 
 import math
 from typing import NamedTuple
