@@ -14,11 +14,12 @@ from widthwise.tables.fitting.standardising import Scaler
 # the most that the Wine Quality table has of one row.
 _MOST_COPIES = 4
 _USUAL = 0.75  # a value in more of the rows, like the 0 of an indicator, tells no rows apart
-# A rounded copy is so much nearer than the eighth neighbour that few other rows would be, and
+# A near copy is so much nearer than the eighth neighbour that few other rows would be, and
 # within the rounding of a standardised column to one decimal, with some room.
 _NEIGHBOUR, _BY_CHANCE, _NEAREST_SHARE, _ROUNDING = 8, 0.02, 0.2, 0.06
-# Rows that lie on a curve are near more often. So unless many are, a copy must be closer still.
+# Some rows are that near by chance. So unless many are, a copy must be closer still.
 _MANY, _CLOSER = 0.15, 20
+_ROWS_FOR_DIMENSION = 128
 
 
 class Observations(NamedTuple):
@@ -105,24 +106,51 @@ def _copy_groups(x: Floats, y: Floats) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _near_leaders(table: Floats) -> np.ndarray:
-    """For each of these distinct rows, the first that is a rounded copy of it, or itself."""
+    """For each of these distinct rows, the first that is a rounded or jittered copy, or itself.
+
+    Rows on a curve, as without noise, are near far more often than rows that fill their columns.
+    So the dimension that they do fill judges a pair, unless its digits show a rounding.
+    """
     alone = np.arange(len(table))
     gaps, z = np.isnan(table), Scaler.of(table).apply(table)
     continuous = np.sum(np.count_nonzero(np.diff(np.sort(z, axis=0), axis=0), axis=0) > 1)
     if len(z) <= 2 or not continuous:
         return alone
-    share = min((_BY_CHANCE / _NEIGHBOUR) ** (1 / continuous), _NEAREST_SHARE)
     z, rank = np.hstack([z, gaps[:, gaps.any(axis=0)]]), min(_NEIGHBOUR, len(z) - 1)
     squares, close, loose = np.sum(z**2, axis=1), alone.copy(), alone.copy()
-    for block in blocks(len(z), 2**22 // len(z) + 1):
-        distances = squares[block, None] + (squares - 2 * z[block] @ z.T)
+
+    def squared_distances(rows: slice) -> Floats:
+        return squares[rows, None] + (squares - 2 * z[rows] @ z.T)
+
+    sample = squared_distances(slice(None, None, len(z) // _ROWS_FOR_DIMENSION + 1))
+    dimensions = np.array([continuous, min(_dimension(sample, rank), continuous)])
+    shares = np.minimum((_BY_CHANCE / _NEIGHBOUR) ** (1 / dimensions), _NEAREST_SHARE)
+    for block in blocks(len(z), 2**18 // len(z) + 1):
+        distances = squared_distances(block)
         near = distances < _ROUNDING**2 * continuous
-        for row in np.flatnonzero(near.sum(axis=1) > 1):
-            reach = share**2 * np.partition(distances[row], rank)[rank]
+        for row in np.flatnonzero(np.count_nonzero(near, axis=1) > 1):
+            own, reaches = block.start + row, shares**2 * np.partition(distances[row], rank)[rank]
+            others = np.flatnonzero(near[row, :own] & (distances[row, :own] <= reaches[0]))
+            reach = np.where(_are_roundings(table[own], table[others]), *reaches)
             for leaders, limit in (close, reach / _CLOSER**2), (loose, reach):
-                copies = np.flatnonzero(near[row] & (distances[row] <= limit))
-                leaders[block.start + row] = leaders[copies.min(initial=block.start + row)]
+                leaders[own] = leaders[others[distances[row, others] <= limit].min(initial=own)]
     return loose if np.mean(loose != alone) > _MANY else close
+
+
+def _dimension(squared_distances: Floats, rank: int) -> float:
+    """In d dimensions, twice as many neighbours reach 2^(1/d) times as far."""
+    ranks = [rank // 2, rank]
+    inner, outer = np.maximum(np.partition(squared_distances, ranks)[:, ranks], 1e-12).T
+    return max(2 / (np.log2(outer / inner).mean() + 1e-12), 1.0)
+
+
+def _are_roundings(row: Floats, others: Floats) -> np.ndarray:
+    """Which others differ from `row` only in decimal places where one of the two has run out."""
+    with np.errstate(all="ignore"):
+        apart = np.abs(others - row)
+        unit = 10 ** np.ceil(np.log10(apart) + 1e-6)
+        whole = [np.abs(each - np.rint(each)) < 1e-6 for each in (row / unit, others / unit)]
+    return np.all(~(apart > 0) | whole[0] | whole[1], axis=1)
 
 
 def _were_observed(x: Floats, times: np.ndarray, all_common: bool) -> np.ndarray:
