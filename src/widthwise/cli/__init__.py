@@ -25,7 +25,9 @@ def main() -> None:
         signal.signal(signal.SIGINT, _interrupt)
     # Idle BLAS threads would spin for a tenth of a second, on the cores that JAX needs next.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
-    gc.set_threshold(50_000)  # importing and tracing make many objects, and little garbage
+    # Importing and tracing make many objects and little garbage, so the first collection waits.
+    gc.set_threshold(1_000_000)
+    gc.callbacks.append(lambda *_: gc.set_threshold(50_000))
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the terminal lacks is no crash
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

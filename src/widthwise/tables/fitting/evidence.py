@@ -45,28 +45,31 @@ def evidence_and_gradient(
     The value is minus infinity where the network overflows.
     """
     side, outputs, gain = Side(x, variances), y.shape[1], net.output_scale**2
-    if not np.isfinite((upper := kernel(net, side)).sum()):
+    places = itertools.combinations_with_replacement(range(len(side.parts)), 2)
+    pairs = {(a, b): side.pair(a, side, b) for a, b in places}
+    if not np.isfinite((upper := kernel(net, side, pairs=pairs)).sum()):
         return -math.inf, Gradient(0 * variances, 0.0, 0.0, 0.0, 0 * noise, 0 * y)
     solver = KernelSolver(upper, noise, overwrite=True)
     alpha, value, inverse = solver.solve(y), solver.log_density(y), solver.upper_inverse()
+    inverse *= outputs
 
     # Whole matrices would spend more time in the allocator than in arithmetic.
     def pulled_back(a: int, b: int) -> Any:
         """A tile above the diagonal also stands for its mirror image."""
         rows, columns = side.parts[a], side.parts[b]
-        tile = pad_to(alpha[rows] @ alpha[columns].T - outputs * inverse[rows, columns], TILE, TILE)
-        return pull_back(net, side.pair(a, side, b), tile * _UPPER if a == b else tile)
+        tile = pad_to(np.dot(alpha[rows], alpha[columns].T), TILE, TILE)
+        tile[: rows.stop - rows.start, : columns.stop - columns.start] -= inverse[rows, columns]
+        return pull_back(net, pairs[a, b], tile * _UPPER if a == b else tile)
 
-    tiles = itertools.combinations_with_replacement(range(len(side.parts)), 2)
     by_logs, by_numbers, by_own = 0 * variances, np.zeros(2), np.zeros((len(side.parts), TILE))
-    for (a, b), found in {key: pulled_back(*key) for key in tiles}.items():
+    for (a, b), found in {key: pulled_back(*key) for key in pairs}.items():
         by_overlaps, by_rest = map(np.asarray, found)
         by_logs += np.einsum("af,af->f", by_overlaps @ side.scaled[b], side.scaled[a])
         by_own[a] += by_rest[:TILE]
         by_own[b] += by_rest[TILE:-2]
         by_numbers += by_rest[-2:]
     by_logs += by_own.ravel()[: len(x)] @ x**2 * variances
-    by_noise = (np.sum(alpha**2, axis=1) - outputs * np.diag(inverse)) / 2
+    by_noise = (np.sum(alpha**2, axis=1) - np.diag(inverse)) / 2
     by_scale = np.sum(alpha * y) - outputs * solver.rank - 2 * by_noise @ noise
     by_weights, by_biases = gain * by_numbers
     return value, Gradient(gain * by_logs, by_weights, by_biases, by_scale, by_noise, -alpha)

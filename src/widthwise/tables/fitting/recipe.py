@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +37,8 @@ class Choice(NamedTuple):
     warp: Warp
 
 
-class Recipe(NamedTuple):
+@dataclass(frozen=True)
+class Recipe:
     """The question: a network on features `rows.x`, whose last is the constant, and what is open.
 
     Attributes:
@@ -96,10 +99,13 @@ class Recipe(NamedTuple):
         warp = self._bent(logs["warp"]) if "warp" in logs else self.warp
         return Choice(self.net.replace(**given), variances, noise, np.exp(logs["gaps"]), warp)
 
+    @cached_property
+    def _spacing(self) -> float:
+        """Of the targets. A sharper bend would make a spike of their density."""
+        return float(np.median(np.diff(np.unique(self.warp.apply(self.rows.y)))))
+
     def _bent(self, numbers: Floats) -> Warp:
-        """A bend sharper than the targets' own spacing would make a spike of their density."""
-        spacing = np.median(np.diff(np.unique(self.warp.apply(self.rows.y))))
-        return self.warp.bent(self.rows.y, float(numbers[0]), float(spacing + np.exp(numbers[1])))
+        return self.warp.bent(self.rows.y, float(numbers[0]), self._spacing + math.exp(numbers[1]))
 
     def _evidence(self, logs: Numbers) -> tuple[float, Numbers]:
         net, variances, noise, gap_noises, warp = self._choice(logs)

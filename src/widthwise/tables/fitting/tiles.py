@@ -19,6 +19,7 @@ from widthwise.networks.activations import Activation
 from widthwise.networks.mlp import MLP
 
 TILE = 128
+Tiles = dict[tuple[int, int], Pair]
 
 
 class Side:
@@ -34,13 +35,17 @@ class Side:
 
 
 @in_float64
-def kernel(net: MLP, rows: Side, columns: Side | None = None) -> Floats:
-    """Between two sides, or else the upper triangle of one with itself, which LAPACK reads."""
+def kernel(net: MLP, rows: Side, columns: Side | None = None, pairs: Tiles | None = None) -> Floats:
+    """Between two sides, or else the upper triangle of one with itself, which LAPACK reads.
+
+    `pairs` are the first layer's tiles, for a caller that keeps them.
+    """
     other, layers = columns or rows, _arguments(net)
     whole = np.zeros((rows.rows, other.rows))
     for a, part in enumerate(rows.parts):
         numbers = range(0 if columns else a, len(other.parts))
-        for b, tile in [(b, _forward(*layers, rows.pair(a, other, b))) for b in numbers]:
+        firsts = (pairs[a, b] if pairs else rows.pair(a, other, b) for b in numbers)
+        for b, tile in zip(numbers, [_forward(*layers, pair) for pair in firsts], strict=True):
             place = whole[part, other.parts[b]]
             place[:] = np.asarray(tile.cov)[: len(place), : place.shape[1]]
     whole *= net.output_scale**2
