@@ -32,6 +32,8 @@ def plot_panel(panel: Panel, *, ax: Axes | None = None) -> Axes:
         colours, norm = ("RdBu", CenteredNorm()) if field.signed else (None, None)
         mesh = ax.pcolormesh(field.x, field.y, field.values, cmap=colours, norm=norm)
         ax.figure.colorbar(mesh, ax=ax, label=field.label)
+        doubtful = np.ma.masked_where(np.logical_not(field.hatched), field.values)
+        ax.pcolor(field.x, field.y, doubtful, hatch="//", facecolor="none", linewidth=0)
         ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())  # boundaries may run past the field
     for number, curve in enumerate(panel.curves):
         _draw(ax, curve, number)

@@ -39,13 +39,17 @@ class Curve:
 
 @dataclass(frozen=True)
 class Field:
-    """Values on a grid, shaped (len(y), len(x)). If `signed`, the colours part at zero."""
+    """Values on a grid, shaped (len(y), len(x)). If `signed`, the colours part at zero.
+
+    `hatched` marks the cells whose values are not to be trusted.
+    """
 
     label: str
     x: ArrayLike
     y: ArrayLike
     values: ArrayLike
     signed: bool = False
+    hatched: ArrayLike = False
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from widthwise.bayes.large_depth.posterior import LargeDepth
 from widthwise.bayes.problem import as_problem
-from widthwise.core.arrays import Floats
+from widthwise.core.arrays import Floats, root_mean_square
 from widthwise.core.checks import as_count, as_number, as_targets
 from widthwise.core.errors import InvalidInput
 from widthwise.networks.mlp import ShapedMLP
@@ -51,7 +51,7 @@ def phase_diagram(
     coldness: float = math.inf,
     seed: int = 0,
 ) -> PhaseDiagram:
-    """Figure 2, or with a finite `coldness` Figure 3, on one draw of the data for each cell.
+    """Figure 2, or with a finite `coldness` Figure 3, on one draw of the data's directions.
 
     As in the paper the features are drawn, whether or not a negative psi could produce them.
     """
@@ -63,10 +63,15 @@ def phase_diagram(
     if alignment.min() < 0 or alignment.max() > 1 or exponent.min() <= 0:
         raise InvalidInput("alignments must lie between 0 and 1, and exponents above 0.")
     gain, noise = np.empty(exponent.shape), rows ** (1 - coldness)
-    for cell in np.ndindex(gain.shape):
-        direction = round(rows ** alignment.item(cell))
-        x, y, _, _ = power_law_data(rows, exponent.item(cell), direction, seed=seed)
-        gain[cell] = gain_on_features(net, features_of(x, None), y[:, None], noise).total
+    for column in range(gain.shape[1]):
+        # The features are the eigenvectors, scaled. Those past the first `rows` are zero.
+        x = power_law_data(rows, exponent.item(0, column), seed=seed).x
+        features = features_of(x, None)[:, :rows]
+        for row, direction in enumerate(np.rint(rows ** alignment[:, 0]).astype(int)):
+            along = features[:, [direction - 1]]
+            gain[row, column] = gain_on_features(
+                net, features, along / root_mean_square(along), noise
+            ).total
 
     # Noise below the last eigenvalue does nothing, so every colder case is that of B = P^alpha.
     coldest = np.minimum(coldness, exponent)

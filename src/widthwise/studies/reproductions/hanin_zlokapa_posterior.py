@@ -49,12 +49,7 @@ def leading_evidence(seed: int) -> Findings:
     cold, printed, warm = np.array(errors).T
     return Findings(
         [
-            Claim(
-                f"{name} gives the correction to the log evidence, to leading order in P.",
-                f"It is {error[0]:.1%} from the full formula at P = {_ROWS[0]}, "
-                f"and {error[-1]:.1%} at P = {_ROWS[-1]:,}.",
-                error[-1] < 0.02,
-            )
+            _leading_claim(f"{name} gives the leading correction to the log evidence.", error, 0.02)
             for name, error in (
                 ("Proposition 6.1 as printed", printed),
                 ("Proposition 6.1 with twice its cross term, and without K^3,", cold),
@@ -97,15 +92,7 @@ def leading_posterior(seed: int) -> Findings:
         "(6.5) The variance is |x_perp|^2 (1 - LP/N).",
     )
     mean, kernel, variance, printed = curves = np.array(errors).T
-    claims = [
-        Claim(
-            statement,
-            f"At P = {_ROWS[-1]:,} it misses the full correction by {error[-1]:.1%}, "
-            f"which goes as P^{growth(_ROWS, error):.1f}.",
-            error[-1] < 0.1,
-        )
-        for statement, error in zip(statements, curves, strict=True)
-    ]
+    claims = [_leading_claim(*pair, 0.1) for pair in zip(statements, curves, strict=True)]
     slopes = growth(_ROWS, skews), growth(_ROWS, kurtoses)
     claims.append(
         Claim(
@@ -146,8 +133,9 @@ def linearity(seed: int) -> Findings:
             Claim(
                 "(1.7) The posterior is that of a deep linear network on the features if and only "
                 "if tr(Sigma^2) / tr(Sigma)^2 is small.",
-                f"From {criteria[0]:.3f} to {criteria[-1]:.2f}, the difference between the two "
-                f"means goes as that ratio to the power {slope:.2f}.",
+                f"As that ratio falls from {criteria[-1]:.2f} to {criteria[0]:.3f}, the two means "
+                f"differ by {differences[-1]:.2f} to {differences[0]:.3f} times LP/N: "
+                f"as its power {slope:.2f}.",
                 slope > 0.7,
             )
         ],
@@ -179,14 +167,15 @@ def collapse(seed: int) -> Findings:
     return Findings(
         [
             Claim(
-                "Depth, width and rows act on the posterior through LP/N alone.",
-                f"Exact deep linear variances at equal LP/N, up to 2, agree within {spread:.0%} "
-                "while L/N varies 4-fold and L 20-fold.",
+                "Depth, width and rows act on a deep linear posterior through LP/N alone.",
+                f"At equal LP/N, up to {effective[-1]:g}, the exact variances for "
+                f"{'; '.join(curve.label for curve in curves)} agree within {spread:.0%}.",
                 spread < 0.1,
             ),
             Claim(
-                "(6.5) In a deep linear network the variance shrinks by 1 - LP/N.",
-                f"At LP/N = 0.1 it shrinks by 1 - {-slope:.2f} LP/N.",
+                "(6.5) At first order, its variance shrinks by the factor 1 - LP/N.",
+                f"At LP/N = {effective[0]:g} the factor is 1 - {-slope:.2f} LP/N; "
+                f"at {effective[-1]:g}, far past first order, it is {shrinkages[-1][-1]:.2f}.",
                 abs(slope + 1) < 0.1,
             ),
         ],
@@ -212,6 +201,17 @@ def _predict(net: ShapedMLP, data: PowerLawData) -> Prediction:
 def _miss(approximation: Floats, full: Floats, limit: Floats | float) -> float:
     """The error as a share of the correction."""
     return float(np.linalg.norm(approximation - full) / np.linalg.norm(full - limit))
+
+
+def _leading_claim(statement: str, errors: Floats, at_most: float) -> Claim:
+    """A leading term's errors must fall with the rows, and be small at the most rows."""
+    power = growth(_ROWS, errors)
+    return Claim(
+        statement,
+        f"It misses the full correction by {errors[0]:.1%} at P = {_ROWS[0]} and {errors[-1]:.1%} "
+        f"at P = {_ROWS[-1]:,}, which goes as P^{power:.1f}.",
+        power < -0.5 and errors[-1] < at_most,
+    )
 
 
 def _errors_by_rows(title: str, *curves: Curve) -> Panel:

@@ -92,15 +92,16 @@ def graphs(seed: int) -> Findings:
     first = np.array([prior_moment(net, x, pairs) for net in nets])
     limit = np.full(len(nets), prior_moment(nets[0].replace(width=None), x, pairs))
     misses = np.abs(graph - mean) / np.hypot(error, graph_error)
+    first_miss, limit_miss = (np.max(np.abs(each - mean) / error) for each in (first, limit))
     ratios = 24 / widths
     return Findings(
         [
             Claim(
                 "Proposition 2.2: a mean over random graphs gives the prior's moments.",
                 f"For L/N up to {ratios[-1]:g}, E K_12^2 is within {misses.max():.1f} standard "
-                "errors of real networks; infinite width is up to "
-                f"{np.max(np.abs(limit - mean) / error):.0f} away.",
-                misses.max() < _SIGMAS,
+                f"errors of real networks. First order is within {first_miss:.1f}, and infinite "
+                f"width {limit_miss:.0f}.",
+                misses.max() < _SIGMAS < limit_miss,
             )
         ],
         [
@@ -137,12 +138,13 @@ def kernel_variance(seed: int) -> Findings:
             Claim(
                 "(3.8), Corollary 4.2: the term that is odd in psi has the coefficient lam_1 / 2.",
                 f"With it the kernel's variance is up to {printed_miss:.0f} standard errors from "
-                f"real networks; with lam_1, {right_miss:.1f}.",
+                "real networks.",
                 printed_miss < _SIGMAS,
             ),
             Claim(
                 "With lam_1 instead, first order gives the kernel's variance.",
-                f"It is within {np.max(np.abs(right / mean - 1)):.0%} of real networks.",
+                f"It is within {np.max(np.abs(right / mean - 1)):.0%} of real networks, "
+                f"or {right_miss:.1f} standard errors.",
                 right_miss < _SIGMAS,
             ),
         ],

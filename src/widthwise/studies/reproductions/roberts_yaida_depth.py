@@ -35,7 +35,7 @@ def information(seed: int) -> Findings:
         claims.append(
             Claim(
                 f"For {activation} and ten outputs, r* = {printed}.",
-                f"r* = {best:.4f}",
+                f"It is {best:.4f}.",
                 abs(best / printed - 1) < 0.02,
             )
         )
@@ -44,30 +44,28 @@ def information(seed: int) -> Findings:
         deficits = np.array([[_entropy_deficit(g, m) for m in (half, _OUTPUTS)] for g in variances])
         shared = deficits[:, 1] - 2 * deficits[:, 0]
         ratio = np.arange(1, len(vertex) + 1) / width / best
+        series = mutual_information(half, half, vertex[:16])  # it soon turns negative
         curves += [
             Curve(f"{activation}, real networks", ratio, shared, "points", group=group),
-            Curve(
-                f"{activation}, third order",
-                ratio[:16],
-                mutual_information(half, half, vertex[:16]),
-                group=group,
-            ),
+            Curve(f"{activation}, third order", ratio[:16], series, group=group),
         ]
     # The last activation's networks decide the rest.
     second_order = (_OUTPUTS**2 + 2 * _OUTPUTS) * vertex[0] ** 2 / 16
     third = second_order - (entropy(_OUTPUTS, 0.0) - entropy(_OUTPUTS, vertex[0]))
     share = (second_order - deficits[0, 1]) / third
+    peak = ratio[shared.argmax()]
     claims += [
         Claim(
             "The entropy's third-order term is (m^3 + 10 m^2 + 16 m) v^3 / 48.",
-            f"at v = {vertex[0]:.4f}, real networks have {share:.2f} of it",
+            f"At v = {vertex[0]:.4f}, real ReLU networks have {share:.2f} of it.",
             abs(share - 1) < 0.15,
         ),
         Claim(
             "The mutual information is largest at r*.",
-            f"only the series is: at {ratio[-1]:.1f} r*, real networks share "
-            f"{shared[-1] / np.interp(1, ratio, shared):.1f} times as much as at r*",
-            abs(ratio[np.argmax(shared)] - 1) < 0.5,
+            f"Up to {ratio[-1]:.1f} r*, that of real ReLU networks is largest at {peak:.1f} r*, "
+            f"{shared.max() / np.interp(1, ratio, shared):.1f} times its value at r*. "
+            f"The third-order series is largest at {ratio[series.argmax()]:.1f} r*.",
+            abs(peak - 1) < 0.5,
         ),
     ]
     title = "Between two groups of five outputs"
@@ -100,6 +98,7 @@ def residual_connections(seed: int) -> Findings:
                 Curve("", depths[1::2], real[1::2], "points", group=group),
             ]
         best = np.array([optimal_aspect_ratio(activation, _OUTPUTS, r) for r in residuals])
+        power = growth(1 - residuals[-2:] ** 2, best[-2:])
         ratios.append(Curve(activation, residuals, best))
         panels.append(
             Panel(f"{activation}, width {width}; dots are real", "depth", "vertex ratio", curves)
@@ -107,9 +106,11 @@ def residual_connections(seed: int) -> Findings:
         claims.append(
             Claim(
                 f"Residual connections push r* to any depth ({activation}).",
-                f"r* grows {best[-1] / best[0]:.1f} times by residual {residuals[-1]:g}; "
-                f"real networks' vertex is within {max(misses):.0%} of the recursion's",
-                best[-1] > 4 * best[0] and max(misses) < 0.2,
+                f"By the recursion, r* is never under {best.min() / best[0]:.2f} times a plain "
+                f"network's. At residual {residuals[-1]:g} it is {best[-1] / best[0]:.1f} times "
+                f"that, and goes as (1 - residual^2)^{power:.2f}. "
+                f"At depth 24, real networks' vertex is within {max(misses):.0%} of the recursion.",
+                power < -0.8 and max(misses) < 0.2,
             )
         )
     panels.append(Panel("Ten outputs", "residual", "$r^*$", ratios, log_y=True))
@@ -131,7 +132,8 @@ def coupling_growth(seed: int) -> Findings:
         claims.append(
             Claim(
                 f"At criticality, the couplings' ratios are O(depth / width) ({activation}).",
-                "powers of depth: " + ", ".join(f"{name} {p:.2f}" for name, p in powers.items()),
+                f"From depth {depths[-2]} to {depths[-1]} they go as these powers of it: "
+                f"{', '.join(f'{name} {power:.2f}' for name, power in powers.items())}.",
                 abs(max(powers.values()) - 1) < 0.2,
             )
         )
@@ -152,12 +154,14 @@ def complexity(seed: int) -> Findings:
     powers = [growth(rows[-2:], counts[-2:]) for counts in (infinite, finite)]
     claims = [
         Claim(
-            "Infinite width needs O(N^2) numbers.", f"N^{powers[0]:.2f}", abs(powers[0] - 2) < 0.05
+            "Infinite width needs O(N^2) numbers.",
+            f"Their count goes as N^{powers[0]:.2f}.",
+            abs(powers[0] - 2) < 0.05,
         ),
         Claim(
             "First order needs O(N^4) numbers.",
-            f"N^{powers[1]:.2f}; past about {rows[finite < parameters][-1]} rows they exceed the "
-            f"{parameters[0]:,.0f} parameters of 4 layers of 1,024",
+            f"Their count goes as N^{powers[1]:.2f}. Past about {rows[finite < parameters][-1]} "
+            f"rows it exceeds the {parameters[0]:,.0f} parameters of 4 layers of 1,024.",
             abs(powers[1] - 4) < 0.05,
         ),
     ]

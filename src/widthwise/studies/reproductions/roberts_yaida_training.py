@@ -17,7 +17,7 @@ from widthwise.studies.findings import Claim, Curve, Findings, Panel, growth, re
 from widthwise.studies.papers.two_inputs import interpolation
 from widthwise.training.single.network import SingleNetwork, formula_and_frozen
 
-_WIDTHS = (64, 256, 1024)
+_WIDTHS = (128, 1024, 8192)
 _SINGLE_NETWORKS = 31
 _ENSEMBLE = 1000
 _TARGETS = np.array([1.0, 0.4])
@@ -45,12 +45,13 @@ def end_of_training(seed: int) -> Findings:
             predicted = formula_and_frozen(single, x[:3], y, algorithm, x[3:])
             errors[index, draw] = np.linalg.norm(real.T - predicted, axis=1)
         full, frozen = np.exp(np.log(errors).mean(axis=1)).T
-        slope, frozen_slope = growth(_WIDTHS, full), growth(_WIDTHS, frozen)
+        slope, error = mean_and_error(np.array([growth(_WIDTHS, e) for e in errors[..., 0].T]))
         claims.append(
             Claim(
                 f"The NTK, dNTK and ddNTKs give the end of {name} up to O(1/n^2).",
-                f"the error goes as n^{slope:.2f}; with the NTK alone, n^{frozen_slope:.2f}",
-                abs(slope + 2) < 0.4,
+                f"The error goes as n^({slope:.2f} +- {error:.2f}); with the NTK alone, as "
+                f"n^{growth(_WIDTHS, frozen):.2f}.",
+                abs(slope + 2) < 3 * error < 0.5,
             )
         )
         curves += [
@@ -82,18 +83,18 @@ def polation(seed: int) -> Findings:
     claims = [
         Claim(
             "The mean bends by -4 s (1 - s) (dd / Theta_00) (y_+ + y_-).",
-            f"the coefficient is {coefficient:.4f}",
+            f"The coefficient is {coefficient:.4f}.",
             abs(coefficient + 4) < 0.04,
         ),
         Claim(
             "That bend is the only term of second order in the inputs' distance.",
-            f"it leaves {left[0]:.0%} of the departure; with a term in y_+ - y_-, {left[1]:.2%}",
+            f"It leaves {left[0]:.0%} of the departure; with a term in y_+ - y_-, {left[1]:.2%}.",
             left[0] < 0.02,
         ),
         Claim(
             "At finite width the mean gains a term that is cubic in the targets.",
-            f"real networks' is {np.abs(cubic / error.max()).max():.0f} standard errors from "
-            f"zero, and {miss:.0%} from first order",
+            f"That of real networks is {np.abs(cubic / error.max()).max():.0f} standard errors "
+            f"from zero, and {miss:.0%} from first order.",
             float(miss) < 0.3,
         ),
     ]
