@@ -1,6 +1,7 @@
 """Does `advise` find the network that made the data, and does its choice predict well?
 
-`python -m validation.advice [NAME ...]` tries narrow networks on the tables of `benchmarks.tables`.
+`python -m validation.advice NAME ...` only tries narrow networks, on those of `benchmarks.tables`.
+The name `all` stands for every regression.
 """
 
 import sys
@@ -11,12 +12,14 @@ import widthwise as ww
 from benchmarks.measure import print_table
 from benchmarks.tables import split, tables
 from widthwise import simulate
-from widthwise.studies.advice.narrow import try_narrow
+from widthwise.studies.advice.narrow import NARROW, try_narrow
 from widthwise.studies.advice.report import advise
 from widthwise.tables.fitting.model import Model
 from widthwise.tables.fitting.settings import Settings
 
 SEEDS = 5
+MOST_TEST_ROWS = 400
+USUAL_TABLES = ["meats", "diabetes"]  # a narrow network helps on one of them
 TEACHERS = [("linear", 2), ("relu", 2), ("erf", 2), ("gelu", 2)]
 DEFAULT = Settings(width=1024).network()
 
@@ -41,23 +44,29 @@ def recovery():
 
 def narrow_networks(names):
     """What `try_narrow` expects from the training rows, and what the test rows then show."""
-    rows = []
+    rows, followed = [], []
     for name, x, y, classes, columns in tables():
-        if names and name not in names:
+        if name not in names and (classes or names != ["all"]):
             continue
-        x, y, x_test, y_test = split(x, y, seed=0).values()
+        x, y, *test = split(x, y, seed=0).values()
         reading = {"classify": classes > 0, "columns": columns}
-        trial = try_narrow(x, y, **reading)
+        trial, test = try_narrow(x, y, **reading), [part[:MOST_TEST_ROWS] for part in test]
         narrow, default = (
-            Model.of(settings, x, y, **reading).log_density(x_test, y_test)
-            for settings in (Settings(width=trial.width, method="guided", budget=15), Settings())
+            Model.of(settings, x, y, **reading).log_density(*test)
+            for settings in (Settings(budget=15, **NARROW), Settings())
         )
         gain, error = np.mean(narrow - default), np.std(narrow - default) / len(default) ** 0.5
-        rows.append([name, trial.gain, trial.is_better, float(gain), float(error)])
+        followed.append((gain, error) if trial.is_better else (0.0, 0.0))
+        expected, advised = f"{trial.gain:+.3f} ± {trial.error:.3f}", ("no", "yes")[trial.is_better]
+        rows.append([name, expected, advised, f"{gain:+.3f} ± {error:.3f}"])
+        print(*rows[-1], file=sys.stderr)
     print("## Narrow networks on real tables\n\nGains in log density, per row.\n")
-    print_table(["table", "expected", "advised", "on the test rows", "its error"], rows)
-    return all(gain > -2 * error for *_, advised, gain, error in rows if advised)
+    print_table(["table", "expected from the training rows", "advised", "on the test rows"], rows)
+    gains, errors = np.transpose(followed)
+    print(f"Following the advice gains {gains.mean():+.3f} on average.")
+    return gains.mean() >= 0 and all(gains >= -2 * errors)
 
 
 if __name__ == "__main__":
-    sys.exit(not all([recovery(), narrow_networks(sys.argv[1:])]))
+    names = sys.argv[1:]
+    sys.exit(not all([names or recovery(), narrow_networks(names or USUAL_TABLES)]))

@@ -145,7 +145,7 @@ class _Estimator(BaseEstimator):
         return super().__getstate__() | {"_written_by": _STAMP}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if (stamp := state.pop("_written_by", "an earlier release")) != _STAMP:
+        if (stamp := state.pop("_written_by", "0.1.0")) != _STAMP:
             raise InvalidInput(
                 f"This pickle is from widthwise {stamp}, and a pickle serves one release only: "
                 "fit the estimator again, and keep it with widthwise.save."

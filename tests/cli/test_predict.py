@@ -126,9 +126,11 @@ def test_what_may_spoil_a_prediction_is_remarked_on(tmp_path, capsys):
     rows = np.column_stack([np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 2])
     rows[4, 1] = 9999
     train = write(tmp_path / "t.csv", ["a", "b", "y"], rows.tolist())
-    test = write(tmp_path / "new.csv", ["a", "b", "y"], [[0, 0, 50], [70, 0, 50], [0, -999, -200]])
+    asked = [[0, 0, 50], [70, 0, 50], [0, -999, -200], ["-", "-", "$"]]
+    test = write(tmp_path / "new.csv", ["a", "b", "y"], asked)
     assert run(["predict", train, "--target", "y", "--test", test, "--method", "infinite"]) == 0
     remarks = capsys.readouterr().err
+    assert "Line 5 of the test rows has no feature's value" in remarks
     assert "pass --missing -200" in remarks and "--missing '9999.0'" in remarks
     for part in "Line 6 has 'b' = 9999", "'a' = 70", "--classify", "no signal", "miss too often":
         assert part in remarks

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def advise(
     train: options.Train,
     target: options.Target,
-    rows: Annotated[int, Option(min=2, help="At most this many rows are sampled.")] = 300,
+    rows: Annotated[int, Option(min=2, help="A longer table is sampled down to this.")] = 1000,
     budget: options.Budget = None,
     scheduler: options.Scheduler = None,
     plot: options.Plot = None,
@@ -83,8 +83,8 @@ def advise(
         budget=budget / 2 / len(target),
         seed=seed,
     )
-    command = _command(train, given, width=narrow.width if narrow.is_better else None, noise=noise)
-    if advice.rows < len(data.x):
+    command = _command(train, given, **narrow.settings, noise=noise)
+    if advice.sampled_from:
         output.remark(f"Used a sample of {advice.rows:,} of {len(data.x):,} rows (see --rows).")
     if plot:
         from widthwise.plots.advice import plot_advice
@@ -103,7 +103,7 @@ def advise(
         print(advice, verdict, f"    {command}", sep="\n\n")
 
 
-def _command(train: Path, given: "Instructions", **choices: float | None) -> str:
+def _command(train: Path, given: "Instructions", **choices: Any) -> str:
     """The call of `predict` that reads the table in the same way."""
     words = ["widthwise", "predict", f"./{train}" if str(train).startswith("-") else str(train)]
     for name, value in (given._asdict() | choices).items():
@@ -136,7 +136,7 @@ def _record(advice: "Advice", unit: float) -> dict[str, Any]:
         }
         for c in advice.ranking
     ]
-    names = "rows", "depth_helps", "critical", "effective_depth", "aspect_ratio"
+    names = "rows", "sampled_from", "depth_helps", "critical", "effective_depth", "aspect_ratio"
     return {
         "best": ranking[advice.ranking.index(advice.best)],
         "yours": ranking[advice.ranking.index(advice.yours)],

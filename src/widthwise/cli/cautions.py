@@ -38,8 +38,10 @@ def about_training(training: Table, model: Model) -> list[str]:
 
 
 def about_test_rows(testing: Table, model: Model) -> list[str]:
-    """Values that call for extrapolation, or that may be codes such as -999."""
+    """Blank rows, and values that call for extrapolation or may be codes such as -999."""
     remarks, seen = [], model.inputs.scaler.undo(model.inputs.rows)
+    if (blank := np.isnan(testing.x).all(axis=1)).any():  # such as a row of units
+        remarks.append(f"Line {testing.lines[blank][0]} of the test rows has no feature's value.")
     for column, number in _numeric_features(testing.schema):
         asked, dated = testing.x[:, number], isinstance(column.reading, Date)
         low, high = np.fmin.reduce(seen[:, number]), np.fmax.reduce(seen[:, number])

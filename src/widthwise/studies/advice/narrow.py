@@ -2,19 +2,21 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from widthwise.core.arrays import Floats
 from widthwise.core.errors import OutOfRange
 from widthwise.tables.fitting.copies import observation_numbers
+from widthwise.tables.fitting.evidence import MOST_ROWS
 from widthwise.tables.fitting.model import Model
 from widthwise.tables.fitting.settings import Settings
 
 WIDTH = 32  # on real tables, 128 gains about half as much
 _FOLDS, _FEWEST_ROWS = 3, 30
-_TOLERANCE = 0.3  # in standard deviations, which costs under 0.05 in log density
+# A tolerance of 0.3 standard deviations costs under 0.05 in log density.
+NARROW: dict[str, Any] = {"width": WIDTH, "method": "guided", "tolerance": 0.3}
 _WORTH, _STANDARD_ERRORS = 0.02, 1.5
 
 
@@ -23,12 +25,21 @@ class NarrowTrial(NamedTuple):
 
     Attributes:
         gain, error: Its mean and standard error; NaN if `obstacle` says why there are none.
+        method, tolerance: How the narrow network was sampled.
     """
 
     width: int
     gain: float = math.nan
     error: float = math.nan
     obstacle: str = ""
+    method: str | None = None
+    tolerance: float | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What follows the advice. With the default tolerance, a whole table might be refused."""
+        names = ("width", "method", "tolerance") if self.is_better else ()
+        return {name: getattr(self, name) for name in names}
 
     @property
     def is_better(self) -> bool:
@@ -51,7 +62,7 @@ def try_narrow(
     classify: bool = False,
     columns: np.ndarray | None = None,
     noise: float | None = None,
-    rows: int = 300,
+    rows: int = MOST_ROWS,
     budget: float = 30.0,
     seed: int = 0,
 ) -> NarrowTrial:
@@ -68,9 +79,7 @@ def try_narrow(
         return NarrowTrial(WIDTH, obstacle="there are too few rows")
 
     default, gains = Settings(noise=noise, seed=seed), []
-    narrow = replace(
-        default, width=WIDTH, method="guided", tolerance=_TOLERANCE, budget=budget / _FOLDS
-    )
+    narrow = replace(default, budget=budget / _FOLDS, **NARROW)
     for held in (folds == fold for fold in range(_FOLDS)):
         try:
             models = [
@@ -82,4 +91,5 @@ def try_narrow(
         own, limit = (model.log_density(x[held], y[held]) for model in models)
         gains.append(own[np.isfinite(limit)] - limit[np.isfinite(limit)])  # not an unseen class
     each = np.hstack(gains)
-    return NarrowTrial(WIDTH, float(each.mean()), float(each.std(ddof=1) / len(each) ** 0.5))
+    error = float(each.std(ddof=1) / len(each) ** 0.5)
+    return NarrowTrial(gain=float(each.mean()), error=error, **NARROW)

@@ -25,6 +25,7 @@ from widthwise.studies.advice.diagnosis import (
 from widthwise.studies.advice.sweep import Candidate, sweep
 from widthwise.studies.papers.depth import effective_depth
 from widthwise.tables.fitting.copies import informative_rows
+from widthwise.tables.fitting.evidence import MOST_ROWS
 
 LEGEND = (
     "Log evidence less the best; = ties with the best, * is from real networks; ? was not judged."
@@ -40,7 +41,7 @@ def advise(
     activations: Sequence[Any] = ("linear", "relu", "erf", "gelu"),
     depths: Sequence[int] = (1, 2, 4),
     widths: Sequence[int] = (64, 256, 1024),
-    rows: int = 300,
+    rows: int = MOST_ROWS,
     budget: float = BUDGET,
     seed: int = 0,
     executor: Executor | None = None,
@@ -64,16 +65,19 @@ def advise(
         if isinstance(values, str) or not np.iterable(values):
             raise InvalidInput(f"{name} must be a list, not {values!r}.")
     sizes = [[as_count(value, name) for value in grid[name]] for name in ("depths", "widths")]
-    usable = np.random.default_rng(seed).permutation(informative_rows(x, y))
-    sample = np.sort(usable[: as_count(rows, "rows", at_least=2)])
-    x, y = x[sample], y[sample]
+    rows, rng = as_count(rows, "rows", at_least=2), np.random.default_rng(seed)
+    # The search for copies is quadratic, so a long table is thinned first.
+    searched = np.sort(rng.permutation(len(x))[: 4 * max(rows, MOST_ROWS)])
+    usable = rng.permutation(searched[informative_rows(x[searched], y[searched])])
+    sampled_from = len(x) if len(searched) < len(x) or len(usable) > rows else None
+    x, y = (each[np.sort(usable[:rows])] for each in (x, y))
     if not (x.any() and y.any()):
         raise InvalidInput("There is nothing to learn: the inputs or the targets are all zero.")
     health, ratios = criticality(net, x), aspect_ratios(net, y.shape[1])
     ranking, yours = sweep(
         net, x, y, (activations, sizes[0], sizes[1]), noise, budget, seed, as_executor(executor)
     )
-    return Advice(net, len(x), x.shape[1], ranking, yours, health, *ratios, spectrum_of(x, y))
+    return Advice(net, *x.shape, ranking, yours, health, *ratios, spectrum_of(x, y), sampled_from)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,7 +85,8 @@ class Advice:
     """A ranking of networks, and a diagnosis of `net`. Print it for the sentences and the table.
 
     Attributes:
-        rows, features: The size of the sample that was used.
+        rows, features: The size of the data that were used.
+        sampled_from: The table's rows, if only a sample of them was used.
         ranking: Every candidate, best first; those that were not judged come last.
         yours: The candidate with `net`'s activation, depth and width.
         aspect_ratio: `net`'s depth / width.
@@ -97,6 +102,7 @@ class Advice:
     aspect_ratio: float
     optimal_aspect_ratio: float | None
     spectrum: Spectrum
+    sampled_from: int | None = None
 
     @property
     def best(self) -> Candidate:
@@ -168,7 +174,9 @@ class Advice:
 
     def _on_the_choice(self) -> str:
         best, yours, ties = self.best, self.yours, self.ties
-        choice = f"On {self.rows:,} rows, the data prefer {best}."
+        rows = f"{self.rows:,}"
+        rows = f"a sample of {rows} of the {self.sampled_from:,}" if self.sampled_from else rows
+        choice = f"On {rows} rows, the data prefer {best}."
         if others := len(ties) - 1:
             families = ", ".join(dict.fromkeys(tie.activation for tie in ties))
             choice += f" Of the {len(self.ranking) - 1} others, {others} tie with it ({families})."

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widthwise.bayes.corrected import THRESHOLD
 from widthwise.bayes.evidence import Evidence, by_chains, log_evidence
 from widthwise.bayes.first_order.expansion import pilot_work
 from widthwise.bayes.guided.evidence import least_work
@@ -24,7 +25,7 @@ from widthwise.tables.fitting.tuning import tune
 
 # Odds of under 7 to 1 are too weak to choose a network by.
 TIE = 2.0
-_LINEAR_REGIME = 0.15  # of the expansion parameter
+_LINEAR_REGIME, _HOPELESS = 0.15, 2 * THRESHOLD  # of the expansion parameter
 _MOST_SAMPLES = 3
 _LEAST_SHARE = 6.0  # of the budget, in core-seconds, for the chains of one network
 
@@ -144,7 +145,8 @@ def _candidates(
     """One network at several widths, of which `measured` is never interpolated.
 
     The widths share what infinite width chooses: their own choice gains far less than a tie. Once
-    the correction is small it is linear in 1 / width, so wider networks need no samples.
+    the correction is small it is linear in 1 / width, so wider networks need no samples. Nor do
+    those that a narrower one shows to be far beyond theory.
     """
     net, widths, measured = task
     fit = functools.partial(tune, x=x, y=y / unit, noise=noise and noise / unit**2, seed=seed)
@@ -161,20 +163,20 @@ def _candidates(
     for finite in sorted(
         (net.replace(width=w) for w in widths if w), key=_narrowness, reverse=True
     ):
-        if anchor is None or finite.width == measured:
-            exact = finite.is_deep_linear and y.shape[1] == 1
-            evidence = Evidence(limit, 0.0, math.inf, False)
-            if exact or not has_budget or pilot_work(finite, len(x)) <= BUDGET:
-                evidence = _measured(finite, x, y, noise, seed) or evidence
-            found[finite.width] = evidence
-            small = evidence.trusted and evidence.expansion_parameter <= _LINEAR_REGIME
-            if small and not exact and isinstance(finite.width, int):
-                anchor = finite
-        else:
-            value, error, size, _ = found[anchor.width]
+        if anchor is not None and finite.width != measured:
+            value, error, size, trusted = found[anchor.width]
             share = _narrowness(finite) / _narrowness(anchor)
-            value = limit + share * (value - limit)
-            found[finite.width] = Evidence(value, share * error, share * size, True)
+            if (trusted and size <= _LINEAR_REGIME) or share * size > _HOPELESS:
+                value = limit + share * (value - limit)
+                found[finite.width] = Evidence(value, share * error, share * size, trusted)
+                continue
+        exact = finite.is_deep_linear and y.shape[1] == 1
+        evidence = None
+        if exact or not has_budget or pilot_work(finite, len(x)) <= BUDGET:
+            evidence = _measured(finite, x, y, noise, seed)
+        found[finite.width] = evidence or Evidence(limit, 0.0, math.inf, False)
+        if evidence and not exact and isinstance(finite.width, int):
+            anchor = finite
     return [Candidate(net.replace(width=width), noise, *found[width]) for width in found]
 
 
