@@ -1,5 +1,6 @@
 """Time and memory of the large-depth posterior, beside one inverse of its kernel."""
 
+import time
 import tracemalloc
 
 import numpy as np
@@ -7,27 +8,40 @@ import numpy as np
 import widthwise as ww
 from benchmarks.measure import print_table, seconds
 
-TEST_ROWS = 1000
+NET = ww.ShapedMLP(48, 10**6, psi=-0.5)
 
 
-def figures(rows):
-    rng = np.random.default_rng(0)
-    x, x_test = rng.normal(size=(rows, 20)), rng.normal(size=(TEST_ROWS, 20))
-    net, kernel = ww.ShapedMLP(48, 10**6, psi=-0.5), x @ x.T / 20 + np.eye(rows)
+def inputs(rows, seed=0):
+    return np.random.default_rng(seed).normal(size=(rows, 20))
 
-    def fit():
-        return ww.posterior(net, x, np.sin(x[:, 0]), noise=0.3, method="large-depth")
 
+def timed_fit(rows, order):
+    x, start = inputs(rows), time.perf_counter()
+    post = ww.posterior(NET, x, np.sin(x[:, 0]), noise=0.3, method="large-depth", order=order)
+    return post, time.perf_counter() - start
+
+
+def milliseconds_a_row(post, test_rows):
+    return 1e3 * seconds(lambda: post.predict(inputs(test_rows, seed=1))) / test_rows
+
+
+def first_order(rows):
+    kernel = inputs(rows) @ inputs(rows).T / 20 + np.eye(rows)
     tracemalloc.start()
-    post = fit()
+    post, fitting = timed_fit(rows, 1)
     matrices = tracemalloc.get_traced_memory()[1] / kernel.nbytes
     tracemalloc.stop()
-    fitting, inverting = seconds(fit), seconds(lambda: np.linalg.inv(kernel))
-    predicting = seconds(lambda: post.predict(x_test))
-    return f"{rows:,}", fitting, fitting / inverting, matrices, 1e3 * predicting / TEST_ROWS
+    inverting = seconds(lambda: np.linalg.inv(kernel))
+    return f"{rows:,}", fitting, fitting / inverting, matrices, milliseconds_a_row(post, 500)
+
+
+def higher_order(order, rows, test_rows):
+    post, fitting = timed_fit(rows, order)
+    return str(order), str(rows), fitting, milliseconds_a_row(post, test_rows)
 
 
 if __name__ == "__main__":
+    timed_fit(10, 1)  # the imports
     print("## The large-depth posterior\n")
     print(
         "Evidence, mean and variance of a shaped network at first order, for 20 features and one "
@@ -35,5 +49,10 @@ if __name__ == "__main__":
     )
     print_table(
         ["rows", "fit (s)", "in matrix inverses", "peak memory, in kernels", "a test row (ms)"],
-        map(figures, (500, 1000, 2000, 4000)),
+        map(first_order, (500, 1000, 2000, 4000)),
+    )
+    print("At higher orders. The first fit of order 2 in a process also draws up its diagrams.\n")
+    sizes = [(2, 50, 100), (2, 200, 100), (3, 3, 10), (3, 5, 1), (5, 2, 10)]
+    print_table(
+        ["order", "rows", "fit (s)", "a test row (ms)"], (higher_order(*each) for each in sizes)
     )

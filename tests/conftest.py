@@ -12,6 +12,8 @@ settings.load_profile("seeded")
 collect_ignore = [] if importlib.util.find_spec("torch") else ["torch"]
 # `make validate` runs these. Without them `make test` stays under ten minutes on two cores.
 LONG = (
+    "test_matches_the_diffusion_of_a_nonlinear_network[2-200",
+    "test_matches_the_diffusion_of_a_nonlinear_network[3",
     "test_verdicts[graph-process]",
     "test_verdicts[phases-cold]",
     "test_the_cold_verdicts_count_the_cells_that_are_drawn",

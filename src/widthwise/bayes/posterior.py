@@ -34,6 +34,7 @@ def posterior(
     *,
     noise: float,
     method: str = "auto",
+    order: int | None = None,
     tolerance: float | None = None,
     budget: float = BUDGET,
     effort: float = 1.0,
@@ -48,6 +49,8 @@ def posterior(
             the cheapest that does. "guided" is short chains on real networks, "simulated" exact
             ones, "first-order" the 1/width formula as it stands, "large-depth" its closed form for
             a `ShapedMLP`, and "infinite" the Gaussian process.
+        order: The power of 1/width that "large-depth" goes to; by default 1. Order 2 takes
+            hundreds of rows, and higher orders a few.
         tolerance: The `error` wanted. By default 0.1, or up to 0.25 if the budget allows no better.
         budget: The nominal core-seconds that real networks may take; 0 forbids them.
         effort: Multiplies the number of neurons that theory samples: 4 halves the standard errors.
@@ -61,7 +64,10 @@ def posterior(
     method, seed = as_choice(method, "method", METHODS), as_count(seed, "seed", at_least=0)
     demand = as_demand(tolerance, budget, effort)
     if method == "large-depth":
-        return alone(LargeDepth(problem))
+        order = 1 if order is None else as_count(order, "order", at_least=0)
+        return alone(LargeDepth(problem, order))
+    if order is not None:
+        raise InvalidInput(f'order is for method="large-depth" only, not for "{method}".')
     if net.is_infinite:
         if method not in ("auto", "infinite", "first-order") and not net.is_finite:
             raise InvalidInput(

@@ -1,1 +1,1 @@
-"""The closed forms of first order for deep shaped networks."""
+"""Deep shaped networks, as a series in 1/width."""

@@ -91,6 +91,12 @@ def feature_map(net: ShapedMLP, x: ArrayLike, name: str = "x") -> Floats:
     return gain * x / math.sqrt(x.shape[1])
 
 
+def feedback(net: ShapedMLP, share_left: Floats) -> Floats:
+    """b, for the layers that have this share of the depth after them."""
+    # The features carry output_scale, and b multiplies their squared length.
+    return net.psi * share_left * exprel(-2 * net.eta * share_left) / net.output_scale**2
+
+
 def strengths(net: ShapedMLP) -> Strengths:
     """The three sums over layers that set the first-order correction; 0 at infinite width.
 
@@ -100,7 +106,6 @@ def strengths(net: ShapedMLP) -> Strengths:
         return Strengths(0.0, 0.0, 0.0)
     within_layer, weights = legendre_rule(16, 0.0, 1.0)
     share_left = (np.arange(net.depth)[::-1, None] + within_layer) / net.depth
-    # The features carry output_scale, and b multiplies their squared length.
-    b = net.psi * share_left * exprel(-2 * net.eta * share_left) / net.output_scale**2
+    b = feedback(net, share_left)
     inverse_widths = 1 / np.array(widths, np.float64)
     return Strengths(*(float(inverse_widths @ b**power @ weights) for power in range(3)))
