@@ -19,6 +19,7 @@ LONG = (
     "test_the_cold_verdicts_count_the_cells_that_are_drawn",
     "test_verdicts[phases-warm]",
     "test_verdicts[effective-depth]",
+    "test_verdicts[linearity]",
     "test_verdicts[data-dependent-kernel]",
     "test_matches_real_networks[mpg-relu-d3-w256-p300]",
     "test_matches_the_reference[mpg-relu-d3-w256-p300]",

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import widthwise as ww
@@ -76,7 +76,19 @@ def awkward_problems(draw):
     )
 
 
-@settings(max_examples=60)
+def repeated_rows(activation):
+    _, x, y, x_test = ordinary_problem(0)
+    return (
+        ww.MLP(2, 10**6, activation),
+        np.vstack([x, x[:1], 0 * x[:1]]),
+        np.r_[y, 0, 0],
+        x_test[:3],
+    )
+
+
+@settings(max_examples=40)
+@example(problem=repeated_rows("relu"), noise=0.1, time=1.0)
+@example(problem=repeated_rows("erf"), noise=None, time=1.0)
 @given(
     problem=awkward_problems(),
     noise=st.sampled_from([None, None, 0.0, 1e-12, 0.1]),
@@ -92,9 +104,11 @@ def test_theory_gives_finite_numbers_or_one_of_our_errors(problem, noise, time):
             assert np.isfinite(fit.log_evidence)
         found = fit.predict(x_test, covariance=True)
     except ww.OutOfRange:
-        sizes = np.abs(x).max(), np.abs(y).max()
-        ordinary = noise == 0.1 and all(0.1 < size < 10 for size in sizes)
-        assert net.width is not None and not (ordinary and net.width == 10**6)
+        # Only a width can be too much for theory, and not a vast one on a mild problem.
+        mild = max(np.abs(x).max(), np.abs(y).max(), net.weight_variance) < 10 and (
+            noise == 0.1 or (noise is None and time <= 1 and net.activation != "relu")
+        )
+        assert net.width is not None and not (mild and net.width == 10**6)
         return
     numbers = found.mean, found.covariance, found.mean_se, found.variance_se
     assert all(np.isfinite(part).all() for part in numbers) and (found.variance >= 0).all()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import widthwise as ww
-from tests.cases import each_case, load, network_of
+from tests.cases import each_case, load, network_of, true_error
 from tests.margins import averaged, rms
 from widthwise.bayes.corrected import Remainder, Resummed
 from widthwise.bayes.evidence import log_evidence
@@ -40,6 +40,24 @@ def test_matches_real_networks(case, seed):
     assert (left < errors(limit["mean"], limit["variance"]) / 2).all()
     if "log_evidence" in real:
         assert fit.log_evidence == pytest.approx(real["log_evidence"], abs=0.05)
+
+
+@each_case("posteriors", lambda case: case["name"] == "diabetes-erf-d1-w32-p40")
+@in_float64
+def test_the_damping_and_the_tilt_each_bring_it_nearer_to_real_networks(case, monkeypatch, seed):
+    problem = as_problem(network_of(case), case["x_train"], case["y_train"], case["noise"])
+    remainder = Remainder(problem, seed)
+    remainder.expansion.refine(as_demand(None, 0))
+
+    def left():
+        return sum(true_error(Resummed(remainder).predict(case["x_test"]), case["measured"]))
+
+    with_both = left()
+    with monkeypatch.context() as patch:
+        patch.setattr("widthwise.bayes.corrected._DAMPING", 0)
+        assert with_both < left()
+    monkeypatch.setattr(remainder.expansion, "scale_slope", lambda: 0.0)
+    assert with_both < left()
 
 
 @pytest.mark.parametrize("options", [{"method": "resummed"}, {"budget": 0.01, "tolerance": 0.05}])

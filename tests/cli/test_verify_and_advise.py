@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import widthwise as ww
+from tests.margins import rms
 from widthwise.cli import run
 from widthwise.core.repeats import DistinctRows
 from widthwise.studies.advice import narrow
@@ -31,9 +32,14 @@ def test_verify(table, learning, tmp_path, capsys):
     assert "sample of 8 of 40 rows" in printed.err and (tmp_path / "v.png").exists()
     assert record["real"]["method"] == "simulated" != record["finite"]["method"]
     assert 900 < np.mean(record["real"]["mean"]) < 1100
-    assert record["finite"]["gap"]["mean_in_se"] < 3
-    assert run(command) == 0
-    assert record["verdict"] in capsys.readouterr().out
+    finite, infinite, real = (np.array(record[k]["mean"]) for k in ("finite", "infinite", "real"))
+    assert not np.array_equal(finite, infinite)
+    for name, mean in ("finite", finite), ("infinite", infinite):
+        gap = rms(mean - real) / np.mean(record["real"]["variance"]) ** 0.5
+        assert record[name]["gap"]["mean"] == pytest.approx(gap, rel=1e-6) and gap < 0.3
+    if learning == "bayes":  # the report is written by the same code for both
+        assert run(command) == 0
+        assert record["verdict"] in capsys.readouterr().out
 
 
 def test_advise(table, tmp_path, capsys, monkeypatch):

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 
 import widthwise as ww
 from tests.oracles import ACTIVATIONS, gaussian_average
-from validation.couplings import INPUTS, SCALES, discrepancy, shifts
+from tests.prior.sine_networks import mean_kernels
+from validation.couplings import INPUTS, SCALES
 from widthwise.gaussian.powers import own_quartics, pair_quartics
 from widthwise.gaussian.tables import pair_averages
 from widthwise.networks.activations import as_activation
@@ -68,11 +69,13 @@ def test_coefficients_are_the_slopes_of_the_output_kernels():
 
 
 def test_shifts_match_real_networks(seed):
-    comparisons = shifts(ww.MLP(3, (16, 20, 18), "sin", **SCALES), 40_000, seed)
-    off, error = discrepancy(*comparisons["kernel"])
-    assert off < 3 * error + 0.05 < 0.12  # the next order is about 1 / width
-    off, error = discrepancy(*comparisons["NTK"])
-    assert off < 2 * 2**0.5 * error < 0.8  # twice the standard error of half these networks
+    net, pairs = ww.MLP(3, (32, 40, 8), "sin", **SCALES), np.triu_indices(2)
+    real, error = mean_kernels(net, INPUTS[:2], 8000, seed)
+    found = response(net, INPUTS[:2])
+    limit = np.r_[found.nngp[pairs], found.ntk[0, 1]]
+    shift = np.r_[found.nngp_shift[pairs], found.ntk_shift[0, 1]]
+    allowed = 4 * error + np.abs(shift) / 32  # the next order
+    assert (np.abs(real - limit - shift) < allowed).all() and (allowed < 0.15 * np.abs(shift)).all()
 
 
 @given(seed=st.integers(0, 1000), activation=st.sampled_from(["erf", "relu"]))

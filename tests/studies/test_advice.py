@@ -32,15 +32,17 @@ def test_the_family_that_made_the_data_wins(advice, seed):
     assert straight.best.activation == "linear" and not straight.depth_helps
 
 
-def test_interpolated_widths_have_the_evidence_that_is_measured(advice, seed):
-    wide = [c for c in advice.ranking if c.net.width == 256 and c.activation == "erf"]
-    changes, same = [], seed * _MOST_SAMPLES  # the sweep's own neurons, so that noise cancels
-    for candidate in wide:
-        measured = log_evidence(candidate.net, X, CURVED, noise=candidate.noise, seed=same)
-        assert candidate.log_evidence == pytest.approx(measured.value, abs=0.05)
-        limit = log_evidence(candidate.net.replace(width=None), X, CURVED, noise=candidate.noise)
-        changes.append(abs(measured.value - limit.value))
-    assert max(changes) > 0.05 and len(wide) == 2
+def test_an_interpolated_width_has_the_evidence_that_is_measured(seed):
+    grid = {"activations": [], "depths": [1], "widths": [8192], "budget": 0}
+    advice = advise(NET.replace(width=1024), X, CURVED, seed=seed, **grid)
+    (wide,) = (each for each in advice.ranking if each.net.width == 8192)
+    same = seed * _MOST_SAMPLES  # the sweep's own neurons, so that noise cancels
+    measured, limit = (
+        log_evidence(net, X, CURVED, noise=wide.noise, seed=same).value
+        for net in (wide.net, wide.net.replace(width=None))
+    )
+    assert wide.log_evidence != measured  # or it was not interpolated
+    assert wide.log_evidence - limit == pytest.approx(measured - limit, rel=0.2)
 
 
 def test_units_copies_and_executors_change_nothing(advice, seed):

@@ -5,6 +5,7 @@ import pytest
 
 import widthwise as ww
 from tests.cases import each_case, network_of, true_error
+from tests.margins import rms
 from widthwise.training.tensors.ensemble import TensorEnsemble
 
 NET = ww.MLP(2, 256, "erf", weight_variance=1.5, bias_variance=0.1)
@@ -84,11 +85,23 @@ def test_a_divergent_step_is_not_handed_to_real_networks():
         ww.trained(NET, X, Y, algorithm=ww.GradientDescent(10.0, 5))
 
 
-def test_direct_optimisation_takes_the_tensors():
-    fit = ww.trained(NET, X[:3], Y[:3], algorithm=ww.DirectOptimization())
-    assert fit.method == "first-order"
-    oracle = TensorEnsemble(NET, X[:3], Y[:3], ww.DirectOptimization(), points=fit.points)
-    np.testing.assert_array_equal(fit.predict(X[3:4]).mean, oracle.predict(X[3:4]).mean)
+def test_direct_optimisation_leaves_its_own_mark_as_in_real_networks(seed):
+    """The part of the mean that is cubic in the targets, in which most of the noise cancels."""
+    net, direct = NET.replace(depth=1, width=256), ww.DirectOptimization()
+
+    def cubic(train, algorithm, **options):
+        fits = (
+            train(net, X[:3], k * Y[:3], algorithm=algorithm, seed=seed, **options) for k in (1, 2)
+        )
+        once, twice = (fit.predict(X[3:]).mean for fit in fits)
+        return twice - 2 * once
+
+    real = cubic(ww.simulate.trained, direct, networks=1200)
+    ours, descent = (
+        cubic(ww.trained, algorithm, method="first-order")
+        for algorithm in (direct, ww.GradientDescent(0.01))
+    )
+    assert rms(ours - real) < min(rms(real), rms(descent - real)) / 3
 
 
 def test_small_steps_of_descent_follow_the_flow(seed):
