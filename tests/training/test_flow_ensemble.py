@@ -1,3 +1,4 @@
+import functools
 import pickle
 from types import SimpleNamespace
 
@@ -5,11 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.linalg import expm
 
 import widthwise as ww
 from tests.cases import each_case, network_of
 from tests.margins import averaged, rms, spread_over_errors
-from widthwise.training.flow import draws
+from widthwise.prior.response import response
+from widthwise.training.flow import draws, expansion
 from widthwise.training.flow import sample as neuron_sample
 from widthwise.training.tensors.ensemble import TensorEnsemble
 
@@ -89,6 +92,33 @@ def test_stopping_early_agrees_with_real_networks(moment, size, networks, seed):
         rms(getattr(p, moment) - getattr(real, moment)) for p in (ours, infinite.predict(x_test))
     )
     assert left < before / 3
+
+
+def test_the_kernels_shifts_act_as_on_the_frozen_ensemble(monkeypatch):
+    """They are too small a part for sampled tests to see. On the same neurons they are exact."""
+    x, y, x_test = table(5)
+    prior, tests = response(NET, np.vstack([x_test, x])), len(x_test)
+
+    def frozen(share):
+        nngp, ntk = prior.nngp + share * prior.nngp_shift, prior.ntk + share * prior.ntk_shift
+        train = ntk[tests:, tests:]
+        weights = ntk[:tests, tests:] @ np.linalg.solve(train, np.eye(5) - expm(-train))
+        covector = np.hstack([np.eye(tests), -weights])
+        return np.array([weights @ y, np.diag(covector @ nngp @ covector.T)])
+
+    def moments():
+        found = first_order(NET, x, y, 1.0, samples=1).predict(x_test)
+        return np.array([found.mean, found.variance])
+
+    def unshifted(function, *arguments):
+        found = function(*arguments)
+        return found._replace(nngp_shift=0 * found.nngp_shift, ntk_shift=0 * found.ntk_shift)
+
+    shifted = moments()
+    for name in "response", "diagonal_response":
+        monkeypatch.setattr(expansion, name, functools.partial(unshifted, getattr(expansion, name)))
+    for found, expected in zip(shifted - moments(), (frozen(1) - frozen(-1)) / 2, strict=True):
+        assert rms(found - expected) < 0.02 * rms(expected)
 
 
 def test_a_long_time_is_convergence(seed):
