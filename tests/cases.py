@@ -1,5 +1,6 @@
 """Reference cases, and the networks that they describe."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -47,6 +48,17 @@ def network_of(case):
         weight_variance=case.get("weight_variance", 1.0),
         bias_variance=case.get("bias_variance", 0.0),
     )
+
+
+def remove_shifts(monkeypatch, module):
+    """Make `module` see no 1/width shift in the kernels' means."""
+
+    def unshifted(function, *arguments, **options):
+        found = function(*arguments, **options)
+        return found._replace(nngp_shift=0 * found.nngp_shift, ntk_shift=0 * found.ntk_shift)
+
+    for name in "response", "diagonal_response":
+        monkeypatch.setattr(module, name, functools.partial(unshifted, getattr(module, name)))
 
 
 def true_error(prediction, real, infinite_variance=None, networks=np.inf):

@@ -1,10 +1,15 @@
 import numpy as np
 import pytest
+from scipy.stats import multivariate_normal
 
 import widthwise as ww
 from tests.bayes.autodiff_oracle import first_order_change
-from tests.cases import each_case, network_of
+from tests.cases import each_case, network_of, remove_shifts
 from tests.margins import averaged, rms, spread_over_errors
+from widthwise.bayes.first_order import expansion
+from widthwise.bayes.problem import as_problem
+from widthwise.core.arrays import in_float64
+from widthwise.prior.response import response
 
 X, X_TEST = np.split(np.random.default_rng(3).normal(size=(5, 6)) * 0.7, [3])
 Y = np.array([[1.0, -0.4], [-0.8, 0.9], [0.3, 1.2]])
@@ -43,6 +48,29 @@ def test_matches_the_reference(case, seed):
     for name, source in (("mean", found), ("variance", found), ("log_evidence", fit)):
         error = np.hypot(getattr(source, f"{name}_se"), expected[f"{name}_se"])
         assert rms((getattr(source, name) - np.array(expected[name])) / error) < 3
+
+
+@in_float64
+def test_the_kernels_shift_acts_as_on_the_gaussian_process(monkeypatch):
+    """It is too small a part for sampled tests to see. On the same neurons it is exact."""
+    net, y = ww.MLP(2, 256, "erf", bias_variance=0.1), Y[:, 0]
+    prior = response(net, np.vstack([X, X_TEST]))
+
+    def process(share):
+        kernel = prior.nngp + share * prior.nngp_shift
+        train = kernel[:3, :3] + 0.1 * np.eye(3)
+        gain = np.linalg.solve(train, kernel[:3, 3:]).T
+        variance = np.diag(kernel[3:, 3:] - gain @ kernel[:3, 3:])
+        return np.r_[gain @ y, variance, multivariate_normal(cov=train).logpdf(y)]
+
+    def change():
+        found = expansion.PosteriorExpansion(as_problem(net, X, y, 0.1), 0)
+        mean, variance, _ = found.at(X_TEST, False)
+        return np.r_[mean.value[:, 0], variance.value[:, 0], found.log_evidence().value]
+
+    shifted = change()
+    remove_shifts(monkeypatch, expansion)
+    np.testing.assert_allclose(shifted - change(), (process(1) - process(-1)) / 2, rtol=0.01)
 
 
 def test_the_error_falls_as_the_square_of_the_width(seed):

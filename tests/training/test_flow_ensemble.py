@@ -1,4 +1,3 @@
-import functools
 import pickle
 from types import SimpleNamespace
 
@@ -9,8 +8,9 @@ from hypothesis import strategies as st
 from scipy.linalg import expm
 
 import widthwise as ww
-from tests.cases import each_case, network_of
+from tests.cases import each_case, network_of, remove_shifts
 from tests.margins import averaged, rms, spread_over_errors
+from widthwise.core.accuracy import probe_rows
 from widthwise.prior.response import response
 from widthwise.training.flow import draws, expansion
 from widthwise.training.flow import sample as neuron_sample
@@ -110,13 +110,8 @@ def test_the_kernels_shifts_act_as_on_the_frozen_ensemble(monkeypatch):
         found = first_order(NET, x, y, 1.0, samples=1).predict(x_test)
         return np.array([found.mean, found.variance])
 
-    def unshifted(function, *arguments):
-        found = function(*arguments)
-        return found._replace(nngp_shift=0 * found.nngp_shift, ntk_shift=0 * found.ntk_shift)
-
     shifted = moments()
-    for name in "response", "diagonal_response":
-        monkeypatch.setattr(expansion, name, functools.partial(unshifted, getattr(expansion, name)))
+    remove_shifts(monkeypatch, expansion)
     for found, expected in zip(shifted - moments(), (frozen(1) - frozen(-1)) / 2, strict=True):
         assert rms(found - expected) < 0.02 * rms(expected)
 
@@ -139,6 +134,15 @@ def test_standard_errors_match_the_spread_over_seeds(seed):
     ]
     for moment in ("mean", "variance"):
         assert 0.8 < spread_over_errors(runs, moment) < 1.25
+
+
+def test_the_stated_error_includes_the_sampling_error(seed):
+    """From so few neurons of a wide network, that is nearly all of it."""
+    x, y, _ = table(10)
+    fit = first_order(NET.replace(width=4096), x, y, 3.0, seed=seed, samples=1)
+    found = fit.predict(probe_rows(x))
+    sampling = rms(found.mean_se / found.std), rms(found.variance_se / found.variance)
+    np.testing.assert_allclose(np.divide(fit.error, sampling), 1, atol=0.3)
 
 
 def test_the_default_resolves_its_correction(seed):

@@ -62,7 +62,7 @@ def cold_phases(seed: int) -> Findings:
                 f"correction goes as {'+' if rising > falling else '-'}(L/N) P^{power:g}.",
                 f"It is positive at {np.sum(gain > 0)} of {len(rows)} sizes, "
                 f"and goes as P^{found:.2f}.",
-                abs(found - power) < 0.35 and np.all((gain > 0) == (rising > falling)),
+                abs(found - power) < 0.35 and all((gain > 0) == (rising > falling)),
             )
         )
         label = rf"$\alpha = {exponent:g}$, $\gamma = {alignment:g}$: $P^{{{power:g}}}$"

@@ -51,7 +51,7 @@ def end_of_training(seed: int) -> Findings:
                 f"The NTK, dNTK and ddNTKs give the end of {name} up to O(1/n^2).",
                 f"The error goes as n^({slope:.2f} +- {error:.2f}); with the NTK alone, as "
                 f"n^{growth(_WIDTHS, frozen):.2f}.",
-                abs(slope + 2) < 3 * error < 0.5,
+                bool(abs(slope + 2) < 3 * error < 0.5),
             )
         )
         curves += [
