@@ -10,8 +10,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from widthwise.core.arrays import Floats, blocks, default_device
+from widthwise.core.arrays import Floats, blocks, default_device, in_float64
 from widthwise.core.compilation import bounded_jit
+from widthwise.core.executors import run_tasks
 from widthwise.core.limits import require_host_memory, require_memory
 from widthwise.core.progress import progress
 from widthwise.models.model import Model, Parameters
@@ -19,6 +20,7 @@ from widthwise.models.tangent import Factors, Tangent, condensed, layer_kernel, 
 
 # In numbers. A tile's tangent is made in one call; a panel of tiles is kept as others pass by.
 _TILE, _PANEL = 2**24, 2**27
+_FEWEST_TILES = 4  # of a long job, so that the cores share it: XLA would use one
 _LONGEST_SIDE = 1024  # rows times outputs in one block of the kernel
 _MOST_TRACED = 16  # outputs in one tile: the forward pass is then a small part of its cost
 
@@ -54,7 +56,9 @@ def empirical_ntk(
         count = _even(outputs, min(count - 1, count / excess))
     cost, on_cpu = cost_of(count), default_device().platform == "cpu"
     require_memory("One row's NTK", count, lambda n: 4 * cost.made * n / count, "outputs")
-    side = _even(max(len(x), len(other)), min(_TILE / cost.kept, _LONGEST_SIDE / legs))
+    longest = max(len(x), len(other))
+    shared = max(_TILE / cost.made, math.ceil(longest / _FEWEST_TILES))
+    side = _even(longest, min(_TILE / cost.kept, _LONGEST_SIDE / legs, shared))
     # Few rows at a time stay in the cache, but there must be enough to pay for reading the weights.
     weights = sum(leaf.size for leaf in jax.tree.leaves(parameters))
     batch = max(min(weights, _TILE) / cost.made, 1) if on_cpu else _TILE / cost.made
@@ -64,10 +68,11 @@ def empirical_ntk(
     pairs = len(tiles) * (len(tiles) + 1) // 2 if x2 is None else len(tiles) * len(others)
     kernel = np.zeros((len(x), legs, len(other), legs))
 
-    def tangent(rows: Floats, first: int, size: int) -> Tangent:
-        together = _even(size, batch)
+    @in_float64
+    def tangent(first: int, rows: Floats, tile: slice) -> Tangent:
+        together = _even(size := min(side, len(rows)), batch)
         # Padded with copies, since 0 may be outside the model's domain.
-        batches = np.resize(rows, (math.ceil(size / together), together, *rows.shape[1:]))
+        batches = np.resize(rows[tile], (math.ceil(size / together), together, *rows.shape[1:]))
         found = _tangent(model, parameters, batches, np.eye(count, outputs, first), trace)
         # NumPy's Gram matrices are three times as fast as XLA's, and need no compiling.
         return jax.device_get(found) if on_cpu else found
@@ -75,10 +80,11 @@ def empirical_ntk(
     with progress("NTK", len(groups) * pairs) as advance:
         for first, panel in itertools.product(groups, panels):
             held: dict[int, Tangent] = {}  # the last panel is let go before this one is made
-            held.update((a.start, tangent(x[a], first, min(side, len(x)))) for a in panel)
+            made = run_tasks(functools.partial(tangent, first, x), panel, None, "NTK", 4 * _TILE)
+            held.update(zip((a.start for a in panel), made, strict=True))
             for b in others if x2 is not None else tiles[tiles.index(panel[0]) :]:
                 known = x2 is None and held.get(b.start)
-                right = known or tangent(other[b], first, min(side, len(other)))
+                right = known or tangent(first, other, b)
                 for a in (a for a in panel if x2 is not None or a.start <= b.start):
                     part = kernel[a, :, b]
                     block = _kernel(held[a.start], right, trace)

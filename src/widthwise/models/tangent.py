@@ -54,8 +54,9 @@ def condensed(tangent: Tangent, trace: bool = False) -> Tangent:
         if positions == 1 or _POSITIONS_PENALTY * pair_products(factors, trace) < by_gradients:
             found.append(factors)
             continue
-        gradients = jnp.einsum("lrpi,lrcpo->lrcoi", h, factors.slopes)
-        weights = Factors.whole(gradients.reshape(*gradients.shape[:3], -1))
+        # Left to `einsum`, the far larger h would be the one that is transposed.
+        gradients = factors.slopes.mT.reshape(*h.shape[:2], -1, positions) @ h
+        weights = Factors.whole(gradients.reshape(*h.shape[:2], outputs, -1))
         found.append(weights._replace(bias_rate=factors.weight_rate))
         if not (isinstance(factors.bias_rate, float) and factors.bias_rate == 0):
             found.append(Factors.whole(factors.slopes.sum(3))._replace(bias_rate=factors.bias_rate))
