@@ -24,7 +24,7 @@ from widthwise.models.layered import LayeredModel
 
 RACES = {case["name"]: case for case in load("proportional")}
 NUTS_WARM_UP = 30
-PATIENCE = float(os.environ.get("PATIENCE", "12"))  # NUTS stops at so many times our time
+BUDGET, PATIENCE = 1, 150  # ours, and the seconds after which NUTS is stopped
 
 
 def standardised(array):
@@ -80,7 +80,7 @@ def nuts_draws(case):
         state, info = blackjax.nuts(log_density, step, jnp.ones(size)).step(key, state)
         return state, info.acceptance_rate, model(model.from_standard(state.position), x_test)
 
-    weights = model.standard_normal(np.random.default_rng(0))
+    weights = model.standard_draw(np.random.default_rng(0))
     size, state = model.size, blackjax.nuts.init(weights, log_density)
     begin, update, settled = dual_averaging_adaptation(0.8)
     tuning = begin(1e-3)
@@ -99,13 +99,13 @@ def race(name):
     for _ in range(2):  # the first compiles
         start = time.process_time()
         question = network_of(case), case["x_train"], case["y_train"]
-        fit = ww.posterior(*question, noise=case["noise"], method="guided")
+        fit = ww.posterior(*question, noise=case["noise"], method="guided", budget=BUDGET)
         error = errors(fit.predict(case["x_test"]), real).max()
         ours = time.process_time() - start
     chain, draws, reached = nuts_draws(case), [], np.inf
     next(chain)
     start = time.process_time()
-    while (theirs := time.process_time() - start) < PATIENCE * ours and reached > error:
+    while (theirs := time.process_time() - start) < PATIENCE and reached > error:
         if (draw := next(chain)) is not None:
             draws.append(draw)
             moments = SimpleNamespace(mean=np.mean(draws, axis=0), variance=np.var(draws, axis=0))
@@ -124,9 +124,10 @@ def main(names):
         )
     if races := [name for name in names if name in RACES]:
         print(
-            '`method="guided"`, fit and predict, beside BlackJAX\'s NUTS on the plain weights, in '
+            f'`method="guided", budget={BUDGET}`, fit and predict, beside BlackJAX\'s NUTS on the '
+            "plain weights in float32, in "
             "processor seconds without compilation. An error is the larger of the two, against "
-            f"long exact chains. NUTS stops at our error, or at {PATIENCE:g} times our time.\n"
+            f"long exact chains. NUTS stops as soon as it reaches our error, or at {PATIENCE} s.\n"
         )
         header = ["case", "guided (s)", "its error", "NUTS (s)", "its error", "ratio"]
         print_table(header, [race(name) for name in races])

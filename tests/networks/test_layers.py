@@ -62,7 +62,8 @@ def test_an_mlp_takes_a_parameterization():
     np.testing.assert_allclose(
         numbers(net, (5,)), [[1 / 3, 1 / (3 * n), n, 0.5] for n in (5, 8, 8)]
     )
-    assert mlp_of(net, (5,)) is None and mlp_of(net, (8,)).bias_variance == 1 / 24
+    assert mlp_of(net, (5,), rates=False) is None is mlp_of(net, (8,))  # training starts uniform
+    assert mlp_of(net, (8,), rates=False).bias_variance == 1 / 24
     standard = ww.MLP(2, 8, "relu", parameterization="standard")
     assert mlp_of(standard, (5,), rates=False) == ww.MLP(2, 8, "relu")
 

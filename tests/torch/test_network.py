@@ -69,6 +69,21 @@ def test_wide_modules_have_its_variance_and_its_ntk(seed):
     assert abs(squares.mean() - 1) < 5 * (2 / count) ** 0.5
 
 
+def test_real_networks_start_from_uniform_weights_as_modules_do(seed):
+    """A sum of squared uniform weights has 0.4 of the variance that normal ones give it."""
+    torch.manual_seed(seed)
+    x, modules = torch.ones(1, 1), [mlp(1, 16, 1, 1) for _ in range(600)]
+    real = np.array([autograd_ntk(module, x).item() for module in modules])
+    net = ww.torch.network(modules[0])
+    normal = net.replace(layers=[Dense(16, uniform=False), "relu", Dense(1, uniform=False)])
+    ours, others = (
+        ww.simulate.prior(each, x, networks=4000, ntk=True, seed=seed).ntk.var()
+        for each in (net, normal)
+    )
+    error = np.std((real - real.mean()) ** 2) * (1 / 600 + 1 / 4000) ** 0.5
+    assert abs(ours - real.var()) < 4.5 * error and others > 1.1 * ours
+
+
 def test_rows_come_channels_first():
     net = ww.torch.network(nn.Sequential(nn.Conv1d(2, 8, 3), nn.Flatten(), nn.Linear(24, 1)))
     plain = ww.Network(Conv(8, 3, 1, 0), Flatten(), Dense(1), parameterization="pytorch")
@@ -81,7 +96,7 @@ def test_rows_come_channels_first():
 
 
 def test_other_draws_need_their_variances():
-    module = mlp(4, 32, 1, 1)
+    module = mlp(40, 32, 1, 1)
     nn.init.kaiming_normal_(module[0].weight), nn.init.zeros_(module[2].bias)
     with pytest.raises(ww.InvalidInput, match=r"weight of Layer '0'.*single_network"):
         ww.torch.network(module)
@@ -90,7 +105,11 @@ def test_other_draws_need_their_variances():
     with pytest.raises(ww.InvalidInput, match="No layer with weights is named"):
         ww.torch.network(module, weight_variance={"1": 2})
     net = ww.torch.network(module, weight_variance={"0": 2}, bias_variance={"2": 0})
-    assert net.layers == (Dense(32, weight_variance=2), "relu", Dense(1, bias_variance=0))
+    assert net.layers == (
+        Dense(32, weight_variance=2, uniform=False),
+        "relu",
+        Dense(1, bias_variance=0),
+    )
 
 
 def twice(x, layer):

@@ -70,7 +70,7 @@ def test_guided_steps_converge_to_the_simulators_flow(algorithm, ridge, earlier)
     net = ww.MLP(2, 48, "tanh", bias_variance=0.1)
     problem = TrainingProblem(net, x, y, algorithm, ridge, 0, earlier)
     route = GuidedRoute(problem, as_demand(None, 60), None)
-    own = route.trainer()
+    own = route.trainer
     steps = GuidedSteps.of(
         route.guide.modes, problem.rows.counts, route.guide.gains, ridge, algorithm.time, 12
     )
@@ -138,3 +138,21 @@ def test_networks_too_wide_to_train_are_answered_from_narrower_ones(seed):
     assert 0.85 < np.mean(fit.predict(x_test).variance / limit.variance) < 0.95
     vast = ww.trained(net.replace(width=10**7), x, y, budget=2.0, seed=seed)
     assert vast.method == "infinite" and 0 < vast.error.worst < 0.02
+
+
+def test_steps_stay_guided_where_the_ntk_grows_severalfold(seed):
+    """From PyTorch's small start the first steps that are tried diverge."""
+    net = ww.MLP(2, 128, "relu", parameterization="pytorch")
+    x, y = np.array(DIGITS["x_train"][:40]), np.array(DIGITS["y_train"][:40])[:, :5].sum(1)
+    sgd = ww.GradientDescent(0.001, 2000)
+    fit = ww.trained(
+        net, x / x.std() / 1.3, 2 * np.sign(y), algorithm=sgd, tolerance=0.25, seed=seed
+    )
+    assert isinstance(fit.pairs.trainer.integrator, GuidedSteps)
+
+
+def test_a_tolerance_finer_than_pooling_allows_goes_to_the_simulator(seed):
+    x = np.random.default_rng(0).normal(size=(6, 3))
+    options = {"algorithm": ww.GradientDescent(0.02, 20), "tolerance": 0.02, "seed": seed}
+    fit = ww.trained(ww.MLP(1, 8, "relu"), x, x[:, 0], **options)
+    assert fit.method == "simulated" and fit.error.worst <= 0.02

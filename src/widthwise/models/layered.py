@@ -82,6 +82,11 @@ class LayeredModel(Model):
         return passes.affines(self.runs[-1].block)[0]
 
     @property
+    def narrowest(self) -> int:
+        """The least hidden width."""
+        return min(each.fan_out for _, each in self.stacks[:-1])
+
+    @property
     def size(self) -> int:
         """The number of parameters."""
         return sum(count * (each.fan_in + 1) * each.fan_out for count, each in self.stacks)
@@ -113,18 +118,22 @@ class LayeredModel(Model):
         readout = _Run(with_outputs(self.runs[-1].block, outputs), 1)
         return LayeredModel((*self.runs[:-1], readout), self.output_scale, self.channels_first)
 
-    def standard_normal(self, rng: np.random.Generator) -> list[Stack]:
-        """Standard normal weights and biases, in float32."""
+    def standard_draw(self, rng: np.random.Generator) -> list[Stack]:
+        """Weights and biases of variance 1, in float32."""
+
+        def draw(count: int, rows: int, each: Affine) -> np.ndarray:
+            shape = count, rows, each.fan_out
+            if each.uniform:
+                return math.sqrt(12) * (rng.random(shape, np.float32) - 0.5)
+            return rng.standard_normal(shape, np.float32)
+
         return [
-            Stack(
-                rng.standard_normal((count, each.fan_in, each.fan_out), np.float32),
-                rng.standard_normal((count, 1, each.fan_out), np.float32),
-            )
+            Stack(draw(count, each.fan_in, each), draw(count, 1, each))
             for count, each in self.stacks
         ]
 
     def from_standard(self, standard: list[Stack]) -> list[Stack]:
-        """The parameters that these standard normal ones stand for."""
+        """The parameters that these ones of variance 1 stand for."""
         return [
             Stack(each.weight_variance**0.5 * weight, each.bias_variance**0.5 * bias)
             for (_, each), (weight, bias) in zip(self.stacks, standard, strict=True)
@@ -204,7 +213,7 @@ def with_bias(affine: Affine, h: Array) -> Array:
     return jnp.concatenate([affine.weight_variance**0.5 * flat, bias], axis=1)
 
 
-def narrowed(features: Array) -> Array:
+def gram_root(features: Array) -> Array:
     """A matrix with the Gram matrix of `features`, and no more columns than rows.
 
     Times standard normal weights it has the same distribution, since those have no direction.

@@ -27,6 +27,7 @@ class Affine(NamedTuple):
     bias_variance: Any
     weight_rate: Any
     bias_rate: Any
+    uniform: bool | None = None
 
 
 def affines(wiring: Wiring) -> list[Affine]:
@@ -38,7 +39,7 @@ def affines(wiring: Wiring) -> list[Affine]:
             sizes = fan_out, math.prod(layer.output_grid(wired.grid))
             if isinstance(layer, layers.Attention):
                 found += [Affine(wired.channels, *sizes, 1.0, 0.0, 1.0, 0.0)] * 2
-            numbers = (getattr(layer, name) for name in layers.WEIGHT_NUMBERS)
+            numbers = (getattr(layer, name) for name in (*layers.WEIGHT_NUMBERS, "uniform"))
             found.append(Affine(int(layer.fan_in(wired.grid, wired.channels)), *sizes, *numbers))
     return found
 

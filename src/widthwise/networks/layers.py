@@ -76,12 +76,17 @@ class Weighted(Layer):
     """A layer that ends in sqrt(weight_variance / fan_in) W h + sqrt(bias_variance) b.
 
     The rates scale the NTK's two terms. What is left out follows the network's parameterization.
+
+    Args:
+        uniform: Whether training starts from uniform W and b, as in PyTorch, and not from normal
+            ones. The kernels and the posterior's prior take them as normal either way.
     """
 
     weight_variance: float | None = None
     bias_variance: float | None = None
     weight_rate: float | None = None
     bias_rate: float | None = None
+    uniform: bool | None = None
 
     _numbers: ClassVar[tuple[str, ...]] = WEIGHT_NUMBERS
     gaussian = "makes"

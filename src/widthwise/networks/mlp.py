@@ -210,7 +210,7 @@ class ShapedMLP(MLP):
 def mlp_of(net: Network, shape: tuple[int, ...], *, rates: bool = True) -> MLP | None:
     """The `MLP` that `net` is on rows of this shape, if its layers agree; else None.
 
-    Without `rates`, as for the posterior, they may differ in how fast they learn.
+    Without `rates`, as for the posterior, they may differ in how they start and learn.
     """
     if isinstance(net, MLP) and net.parameterization == "ntk" and len(shape) == 1:
         return net
@@ -222,6 +222,8 @@ def mlp_of(net: Network, shape: tuple[int, ...], *, rates: bool = True) -> MLP |
     names = WEIGHT_NUMBERS if rates else WEIGHT_NUMBERS[:2]
     numbers = {tuple(getattr(layer, name) for name in names) for layer in (first, *dense)}
     if len(numbers) > 1 or len(set(phis)) != 1 or len(set(shortcuts[:-1])) > 1:
+        return None
+    if rates and any(layer.uniform for layer in (first, *dense)):
         return None
     widths: list[Any] = [layer.width for layer in (first, *dense[:-1])]
     return MLP(

@@ -147,7 +147,7 @@ class Network:
             if isinstance(layer, Weighted):
                 values = (getattr(layer, name) for name in WEIGHT_NUMBERS)
                 numbers = ["by input" if math.isnan(each) else f"{each:.4g}" for each in values]
-                shown = repr(layer.filled(**dict.fromkeys(WEIGHT_NUMBERS)))
+                shown = repr(listed.filled(**dict.fromkeys(WEIGHT_NUMBERS)))
             elif isinstance(layer, Residual):
                 multiple = not isinstance(layer.shortcut, tuple)
                 shown = f"Residual(shortcut={layer.shortcut:g})" if multiple else "Residual"

@@ -182,6 +182,8 @@ class _Walk:
     def _with_defaults(self, layer: Weighted, signal: _Signal) -> Weighted:
         given = {name: getattr(layer, name) for name in WEIGHT_NUMBERS} | self.overrides
         numbers = {name: value for name, value in given.items() if value is not None}
+        if layer.uniform is None and self.parameterization == "pytorch":
+            layer = layer.filled(uniform=True)
         if len(numbers) == len(WEIGHT_NUMBERS):
             return layer.filled(**numbers)
         defaults = {}

@@ -7,12 +7,11 @@ from typing import TypeVar
 from widthwise.core.errors import Hopeless, OutOfRange
 from widthwise.core.quotes import Considered, Quote
 from widthwise.core.results import Fit
-from widthwise.routes.route import QUICK_WORK, Demand, Remedy, Route
+from widthwise.routes.route import A_DAY, QUICK_WORK, Demand, Remedy, Route
 
 _Fit = TypeVar("_Fit", bound=Fit)
 
-_MARGIN = 1.5  # on the figures of a remedy, since quotes are estimates
-_LONGEST_ADVISED = 1e5  # core-seconds: about a day
+_MARGIN = 1.5  # on a budget, and on the figures of a remedy, since quotes are estimates
 
 
 def answer(method: str, routes: Sequence[Route[_Fit]], demand: Demand) -> _Fit:
@@ -109,8 +108,10 @@ def _refusal(quotes: dict[Route[_Fit], Quote], demand: Demand) -> OutOfRange:
         reach = f"would reach {quote.error.worst:.2g}. " if quote.error.worst < math.inf else ""
         lines.append(f'"{quote.method}": {reach}{quote.note}'.rstrip(". ") + ".")
     remedies = [remedy for route in quotes for remedy in route.remedies()]
-    needed = min((q.needed for r, q in quotes.items() if r.kind == "networks"), default=math.inf)
-    if (budget := _MARGIN * max(needed, demand.budget)) < _LONGEST_ADVISED:
+    works = (r.budget_needed(quote) for r, quote in quotes.items() if r.kind == "networks")
+    if not demand.budget:
+        remedies.insert(0, Remedy("real networks, by leaving out budget=0"))
+    elif (budget := _MARGIN * max(min(works, default=math.inf), demand.budget)) < A_DAY:
         remedies.insert(0, Remedy(f"budget={_rounded_up(budget):g}"))
     if (best := min(quote.error.worst for quote in quotes.values())) < 1:
         remedies.insert(0, Remedy(f"tolerance={_rounded_up(_MARGIN * best):g}"))

@@ -13,6 +13,7 @@ TOLERANCE, LOOSEST_TOLERANCE = 0.1, 0.25
 BUDGET = 60.0
 QUICK_WORK = 20.0  # theory that needs no more is taken without asking real networks
 POLISHING_WORK = 1.5  # a route that needs less goes on for this long
+A_DAY = 1e5  # no longer job is advised, or planned without a budget
 PILOT_WORK = 12.0  # the most that a quote may spend, so that a refusal comes early
 
 AnyFit = TypeVar("AnyFit", bound=Fit, covariant=True)
@@ -78,6 +79,10 @@ class Route(ABC, Generic[AnyFit]):
     def outcome(self, quote: Quote) -> str:
         """After `fit`: what to note in place of the quote's."""
         return quote.note
+
+    def budget_needed(self, quote: Quote) -> float:
+        """After a quote that would not do: the work that would."""
+        return quote.needed
 
     def remedies(self) -> list[Remedy]:
         """After a quote that would not do: what else would, apart from budget and tolerance."""

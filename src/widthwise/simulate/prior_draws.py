@@ -17,7 +17,7 @@ from widthwise.core.compilation import bounded_jit
 from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import as_executor, run_tasks
 from widthwise.core.limits import require_memory
-from widthwise.models.layered import LayeredModel, Stack, narrowed, with_bias
+from widthwise.models.layered import LayeredModel, Stack, gram_root, with_bias
 from widthwise.models.passes import Affine
 from widthwise.models.tangent import tangent_kernel
 from widthwise.models.trees import over_batch
@@ -56,8 +56,8 @@ def prior(
 ) -> PriorDraws:
     """Draw real networks and evaluate them at `x`. `outputs` defaults to the readout's, or 1.
 
-    Without `ntk`, only the weights that the rows can see are drawn, which is exact and takes a
-    time linear in the width.
+    Without `ntk`, only those normal weights that the rows can see are drawn, which is exact and
+    takes a time linear in the width.
     """
     net, x = as_network(net), as_rows(x)
     outputs = as_count(net.outputs or 1 if outputs is None else outputs, "outputs")
@@ -67,14 +67,15 @@ def prior(
         (count, min(each.fan_in + 1, rows * each.positions), each.fan_out)
         for count, each in model.stacks
     ]
-    drawn = model.size if ntk else sum(map(math.prod, seen))
+    whole = ntk or any(each.uniform for _, each in model.stacks)
+    drawn = model.size if whole else sum(map(math.prod, seen))
     kernels = sum(count for count, each in model.stacks[1:] if each.positions == 1)
     kept = rows * outputs + rows**2 * (kernels + ntk * outputs**2)
     passing = 8 * drawn + 2 * rows * (model.values + ntk * outputs * (model.values + model.shared))
     require_memory("Drawing networks", networks, lambda n: 2 * n * kept + passing, "networks")
     size = int(min(max(_BATCH_NUMBERS / (drawn + kept), 1), _LARGEST_BATCH))
     batches = run_tasks(
-        functools.partial(_draw, model, x, None if ntk else seen, seed, size),
+        functools.partial(_draw, model, x, None if whole else seen, ntk, seed, size),
         blocks(networks, size),
         as_executor(executor),
         "Drawing networks",
@@ -91,6 +92,7 @@ def _draw(
     model: LayeredModel,
     x: Floats,
     seen: list[tuple[int, int, int]] | None,
+    ntk: bool,
     seed: int,
     size: int,
     block: slice,
@@ -99,15 +101,15 @@ def _draw(
     if seen:
         weights = [rng.standard_normal((size, *shape), np.float32) for shape in seen]
         return jax.device_get(_from_seen_weights(model, x, weights))
-    networks = [model.standard_normal(rng) for _ in range(size)]
+    networks = [model.standard_draw(rng) for _ in range(size)]
     standard = jax.tree.map(lambda *leaves: np.stack(leaves, dtype=np.float64), *networks)
-    return jax.device_get(_from_all_weights(model, x, model.from_standard(standard)))
+    return jax.device_get(_from_all_weights(ntk, model, x, model.from_standard(standard)))
 
 
 @bounded_jit
 def _from_seen_weights(model: LayeredModel, x: Array, batch: list[Array]) -> tuple[Array, Array]:
     def rule(affine: Affine, weight: Array, h: Array) -> tuple[Array, Array]:
-        return (narrowed(with_bias(affine, h)) @ weight).reshape(*h.shape[:-1], -1), h
+        return (gram_root(with_bias(affine, h)) @ weight).reshape(*h.shape[:-1], -1), h
 
     def one(weights: list[Array]) -> tuple[Array, Array]:
         output, inputs = model.forward(weights, x, rule)
@@ -116,10 +118,14 @@ def _from_seen_weights(model: LayeredModel, x: Array, batch: list[Array]) -> tup
     return over_batch(one, batch)
 
 
-@bounded_jit
-def _from_all_weights(model: LayeredModel, x: Array, batch: list[Stack]) -> tuple[Array, ...]:
+@functools.partial(bounded_jit, static_argnums=0)
+def _from_all_weights(
+    ntk: bool, model: LayeredModel, x: Array, batch: list[Stack]
+) -> tuple[Array, ...]:
     def one(parameters: list[Stack]) -> tuple[Array, ...]:
         output, inputs = model.forward(parameters, x)
+        if not ntk:
+            return output, _kernels(model, inputs)
         jacobian = model.tangent(parameters, x)
         return output, _kernels(model, inputs), tangent_kernel(jacobian, jacobian)
 

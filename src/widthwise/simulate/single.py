@@ -39,7 +39,7 @@ def network(
     model = LayeredModel.of(net, shape, outputs)
     require_memory("A network", model.size, lambda n: 4 * n, "weights")
     rng = np.random.default_rng(as_count(seed, "seed", at_least=0))
-    parameters = as_float64(model.standard_normal(rng))
+    parameters = as_float64(model.standard_draw(rng))
     return RealNetwork(net, shape, model, parameters, model.from_standard(parameters))
 
 
@@ -49,7 +49,7 @@ class RealNetwork:
 
     Attributes:
         shape: Of one row.
-        parameters: Stacks of layers, standard normal before training. Plain gradient descent on
+        parameters: Stacks of layers, of variance 1 before training. Plain gradient descent on
             them is training with the network's `weight_rate` and `bias_rate`.
         weights: The parameters of `model`, which carry their own variances.
     """

@@ -11,6 +11,9 @@ from widthwise.core.errors import InvalidInput
 from widthwise.networks import layers
 
 Variances = float | Mapping[str, float] | None
+# Halfway from a uniform draw's to a normal one's. For so many uniform weights that is six
+# standard errors.
+_KURTOSIS, _TELLING = 2.4, 128
 _BY_CHANCE = 1e-9  # how often a true default draw is refused
 
 
@@ -26,6 +29,9 @@ def weighted_layer(
             _require_default(name, kind, values, layer.weight[0].numel())
         numbers[f"{kind}_variance"] = 0.0 if values is None else variance
         numbers[f"{kind}_rate"] = None if values is not None and values.requires_grad else 0.0
+    weights = layer.weight.detach().cpu().double().numpy()
+    if weights.size >= _TELLING and np.mean(weights**4) > _KURTOSIS * np.mean(weights**2) ** 2:
+        numbers["uniform"] = False
     if isinstance(layer, torch.nn.Linear):
         return layers.Dense(layer.out_features, **numbers)
     size, stride, padding = layer.kernel_size, layer.stride, layer.padding

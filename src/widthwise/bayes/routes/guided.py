@@ -13,17 +13,16 @@ from widthwise.core.errors import OutOfRange
 from widthwise.core.progress import progress
 from widthwise.core.quotes import Quote
 from widthwise.core.results import Posterior
-from widthwise.routes.route import PILOT_WORK, POLISHING_WORK, TOLERANCE, Demand, Route
+from widthwise.routes.route import A_DAY, PILOT_WORK, POLISHING_WORK, TOLERANCE, Demand, Route
 
 # Lengths count the calls of `Langevin.advance` that one chain makes.
 _FIRST_LENGTH, _LEAST_LENGTH, _AMPLE_LENGTH = 4, 8, 100
-_A_DAY = 1e5
 _SHORTEST_TIME = 6.0  # the prior's own period: a shorter chain cannot show how it wanders
 # For a quote without draws: the error after a unit of time, and the step. Measured errors were
 # between 0.3 and 1.5.
 _USUAL_ERROR, _USUAL_STEP = 0.7, 0.15
 # Up to so much work, the share of the tolerance to aim for, since the error is itself an estimate.
-_AIMS = ((POLISHING_WORK, 0.35), (PILOT_WORK, 0.6), (_A_DAY, 0.95))
+_AIMS = ((POLISHING_WORK, 0.35), (PILOT_WORK, 0.6), (A_DAY, 0.95))
 _STANDSTILL = 0.85  # of the error at a quarter of the length, where mixing would leave a half
 _BOLDER = 1.4  # on the `turn` of chains that must be short, whose noise hides their bias
 _HOPELESS, _OVERRUN = 1.5, 1.3  # times the ceiling, and times the budget
@@ -69,7 +68,7 @@ class GuidedRoute(Route[Posterior]):
         if (least := self.least_work) > self.demand.budget:
             raise self._beyond_budget(least)
         chains, demand = self._chains, self.demand
-        with progress("Sampling networks", min(demand.budget, _A_DAY)) as advance:
+        with progress("Sampling networks", min(demand.budget, A_DAY)) as advance:
             while (length := self._next_length()) > chains.length:
                 advance(chains.work_until(length) - chains.spent)
                 self._lengthen(length)
@@ -116,7 +115,7 @@ class GuidedRoute(Route[Posterior]):
     @property
     def _longest(self) -> int:
         """The length that the budget allows; without one, a day's."""
-        return self._length_after(min(self.demand.budget, _A_DAY))
+        return self._length_after(min(self.demand.budget, A_DAY))
 
     def _length_after(self, work: float) -> int:
         chains = self._chains

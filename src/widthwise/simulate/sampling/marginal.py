@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from widthwise.models.layered import LayeredModel, Stack, narrowed, with_bias, with_weights
+from widthwise.models.layered import LayeredModel, Stack, gram_root, with_bias, with_weights
 from widthwise.models.passes import Affine
 
 # For each hidden stack, its weights and biases, or its U.
@@ -141,7 +141,7 @@ def _split(test: Array, basis: Array, joint: bool) -> Array:
     """Test rows' coordinates in `basis`, and then those of what is left: alone, its length."""
     inside = test @ basis
     if joint:
-        return jnp.concatenate([inside, narrowed(test - inside @ basis.T)], axis=1)
+        return jnp.concatenate([inside, gram_root(test - inside @ basis.T)], axis=1)
     outside = jnp.sum(test**2, axis=1) - jnp.sum(inside**2, axis=1)
     return jnp.concatenate([inside, jnp.sqrt(jnp.maximum(outside, 0))[:, None]], axis=1)
 

@@ -75,7 +75,7 @@ class Pairs:
         model, networks = self.trainer.model, []
         for pair in range(numbers.start, numbers.start + self.batch_size):
             rng = np.random.default_rng([self.seed, pair])
-            *hidden, readout = weights = model.from_standard(model.standard_normal(rng))
+            *hidden, readout = weights = model.from_standard(model.standard_draw(rng))
             networks += [weights, [*hidden, Stack(-readout.weight, -readout.bias)]]
         return jax.tree.map(lambda *leaves: np.stack(leaves), *networks)
 

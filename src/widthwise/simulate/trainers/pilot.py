@@ -47,7 +47,7 @@ class PilotGains:
         size = 4 * (model.values + model.shared)
         rng, total = np.random.default_rng([self._seed, 0, 1]), np.zeros((len(x), len(inputs)))
         for _ in range(count):
-            weights = as_float64(model.from_standard(model.standard_normal(rng)))
+            weights = as_float64(model.from_standard(model.standard_draw(rng)))
 
             def rows(tile: Floats, weights: list[Stack] = weights) -> Floats:
                 between = functools.partial(_between, model, weights, tile)

@@ -42,6 +42,10 @@ _SECONDS_BETWEEN_CHECKS = 0.5
 _CONDITION = {True: 50, False: 5000}
 
 
+class Unfinished(OutOfRange):
+    """A network diverged or stalled, which other steps may avoid."""
+
+
 class Trained(NamedTuple):
     """A batch of networks at each stop; every array starts with (stops, networks).
 
@@ -237,7 +241,7 @@ class Trainer:
             failed = np.isin(status, (Status.DIVERGED, Status.STALLED))
             if (failed := failed | (running & (taken >= most_steps))).any():
                 culprit = entry(jax.device_get((run, start)), np.argmax(failed))
-                raise OutOfRange(self._failure(*culprit))
+                raise Unfinished(self._failure(*culprit))
             if not running.any():
                 return jax.device_get(run), work
             if work > budget:

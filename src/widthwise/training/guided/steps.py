@@ -43,6 +43,7 @@ from widthwise.training.frozen import Modes
 # All were set against plain descent: see `python -m validation.training`.
 _PACE, _PACE_BY_STIFFNESS = 0.3, 0.6  # steps in log time, where the weights move fastest
 _STIFFNESS_MARGIN, _STIFFENING, _STIFFEST = 1.25, 1.6, 300.0
+_GROWTH = 3.0
 _LEFT_TO_THE_KERNEL = 0.05
 _MOST_STEPS = 600
 _FINEST = 8.0
@@ -140,6 +141,11 @@ class GuidedSteps(Integrator):
         """These steps for networks that start so stiff; None if the guide is too poor for them."""
         stiffness = _STIFFNESS_MARGIN * max(measured, 1.0)
         return dataclasses.replace(self, stiffness=stiffness) if stiffness < _STIFFEST else None
+
+    def warier(self) -> "GuidedSteps | None":
+        """For an NTK that grows faster than the steps can adapt, as from PyTorch's small start."""
+        stiffer = self.for_stiffness(_GROWTH * self.stiffness)
+        return stiffer and stiffer.finer()
 
     @property
     def most_steps(self) -> float:

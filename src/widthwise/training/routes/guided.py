@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from concurrent.futures import Executor
 
-from widthwise.core.errors import InvalidInput, OutOfRange
+from widthwise.core.errors import OutOfRange
 from widthwise.core.quotes import Quote
 from widthwise.models.layered import Stack
 from widthwise.models.trees import entry
@@ -17,7 +17,7 @@ from widthwise.routes.route import LOOSEST_TOLERANCE, PILOT_WORK, Demand, Remedy
 from widthwise.simulate.trainers.ensemble import PairEnsemble
 from widthwise.simulate.trainers.integrator import pass_work
 from widthwise.simulate.trainers.pairs import Pairs
-from widthwise.simulate.trainers.trainer import Trainer
+from widthwise.simulate.trainers.trainer import Trainer, Unfinished
 from widthwise.simulate.work import nominal_seconds
 from widthwise.training.guided.ensemble import GuidedEnsemble
 from widthwise.training.guided.guide import Guide
@@ -29,6 +29,7 @@ _NARROWEST, _FURTHEST_EXTRAPOLATION = 64, 1 / 16
 # Descent counts as a flow while its rate times the real NTK's largest eigenvalue, which grows in
 # training, stays under this. From 2 on, the steps themselves hold it down.
 _FLOWING = 1.8
+_GAUSSIAN_SUM = 32  # uniform weights, whose sum then has an excess kurtosis of about -0.1
 _LEAST_GAIN = 3  # below which the simulator's own steps are the better choice
 
 
@@ -54,13 +55,14 @@ class GuidedRoute(NetworksRoute):
         share = self._given_share or 1.0
         while not self._given_share and self.pilot_work(share) > self.demand.budget:
             share /= 2
-            if share < _FURTHEST_EXTRAPOLATION or share * self.narrowest < _NARROWEST:
+            if share < _FURTHEST_EXTRAPOLATION or share * self.trainer.model.narrowest < _NARROWEST:
                 return 1.0
         return share
 
     @functools.cached_property
-    def narrowest(self) -> int:
-        return min(each.fan_out for _, each in self._own_trainer.model.stacks[:-1])
+    def trainer(self) -> Trainer:
+        """With the simulator's own steps."""
+        return self._trainer_of(self.problem.net)
 
     @functools.cached_property
     def guide(self) -> Guide:
@@ -74,19 +76,11 @@ class GuidedRoute(NetworksRoute):
         kernel = entries * kernel_work(self.problem.net, self.problem.x.shape[1:])
         return kernel + nominal_seconds(12 * rows**3, 0, 0)
 
-    def trainer(self, share: float = 1.0) -> Trainer:
-        """With the simulator's own steps."""
-        if share == 1:
-            return self._own_trainer
-        try:
-            return self._trainer_of(narrowed(self.problem.net, self.problem.x.shape[1:], share))
-        except InvalidInput as error:  # a shortcut ties its width to the input's
-            raise OutOfRange(
-                "These networks are too large, and cannot be made narrower."
-            ) from error
-
     def pilot_work(self, share: float) -> float:
-        return self.setup_work + 1.5 * self.fewest_pairs * self._pair_work(self.trainer(share))
+        """Infinite where networks of this share of the width have another limit."""
+        if (trainer := self._narrowed(share)) is None:
+            return math.inf
+        return self.setup_work + 1.5 * self.fewest_pairs * self._pair_work(trainer)
 
     def quote(self) -> Quote:
         if self.pilot_work(self.share) > min(PILOT_WORK, self.demand.budget):
@@ -100,7 +94,7 @@ class GuidedRoute(NetworksRoute):
 
     def remedies(self) -> list[Remedy]:
         """A time so short that plain steps are affordable, if it is not trivially short."""
-        trainer, (_, ceiling, budget, _) = self._own_trainer, self.demand
+        trainer, (_, ceiling, budget, _) = self.trainer, self.demand
         passes = budget / (100 * pass_work(trainer.sizes))
         time = min((passes / 12) ** 2 / trainer.guessed_stiffness, trainer.stops[-1] / 10)
         flows = isinstance(self.problem.algorithm, GradientFlow) and not self.problem.earlier
@@ -111,15 +105,26 @@ class GuidedRoute(NetworksRoute):
         return [*super().remedies(), Remedy(f"algorithm=GradientFlow(time={shorter:g})")]
 
     @functools.cached_property
-    def _own_trainer(self) -> Trainer:
-        return self._trainer_of(self.problem.net)
+    def _shared_trainer(self) -> Trainer:
+        trainer = self._narrowed(self.share)
+        assert trainer is not None
+        return trainer
+
+    def _narrowed(self, share: float) -> Trainer | None:
+        if share == 1:
+            return self.trainer
+        first = self.trainer.model.stacks[0][1]
+        if first.uniform and first.fan_in < _GAUSSIAN_SUM:
+            return None
+        net = narrowed(self.problem.net, self.problem.x.shape[1:], share)
+        return net and self._trainer_of(net)
 
     def _trainer_of(self, net: Network) -> Trainer:
         problem = self.problem
         return Trainer(net, problem.x, problem.y, problem.algorithm, problem.ridge, problem.earlier)
 
     def _guess(self) -> tuple[float, float]:
-        return self.setup_work, self._pair_work(self.trainer(self.share))
+        return self.setup_work, self._pair_work(self._shared_trainer)
 
     def _pair_work(self, trainer: Trainer) -> float:
         """Guided steps take longer as the modes that are learned outnumber the neurons."""
@@ -128,12 +133,12 @@ class GuidedRoute(NetworksRoute):
             return 2 * trainer.work
         span = min(algorithm.time * trainer.guessed_stiffness, 300 * sizes.rows)
         learned = sizes.outputs * min(sizes.rows, 1 + span / 10)
-        crowding = learned / min(each.fan_out for _, each in trainer.model.stacks[:-1])
+        crowding = learned / trainer.model.narrowest
         steps = 4 + math.log1p(2 * span) * (1.2 + 0.8 * math.sqrt(crowding))
         return 2 * min(steps * GuidedSteps.work_of(sizes) / 2, trainer.work)
 
     def _trainers(self) -> Iterator[Trainer]:
-        own, guide = self.trainer(self.share), self.guide
+        own, guide = self._shared_trainer, self.guide
         if (rates := guide.modes.rates).size:
             own.expect(rates[0], rates[-1])
         own.require_room()
@@ -165,9 +170,16 @@ class GuidedRoute(NetworksRoute):
         return algorithm.rate * (trainer.stiffness(weights) + self.problem.ridge) < _FLOWING
 
     def _settled(self, trainer: Trainer) -> PairEnsemble:
-        ensemble = super()._settled(trainer)
-        as_flow = isinstance(trainer.integrator, GuidedSteps)
-        if as_flow and not all(self._flows(trainer, each) for each in ensemble.first_weights):
+        if not isinstance(steps := trainer.integrator, GuidedSteps):
+            return super()._settled(trainer)
+        try:
+            ensemble = super()._settled(trainer)
+        except Unfinished:
+            warier = steps.warier()
+            if not warier or _LEAST_GAIN * trainer.using(warier).work > self._shared_trainer.work:
+                raise
+            return self._settled(trainer.using(warier))
+        if not all(self._flows(trainer, each) for each in ensemble.first_weights):
             raise OutOfRange("Training makes this rate too large to follow as a flow.")
         return ensemble
 

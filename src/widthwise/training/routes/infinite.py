@@ -1,60 +1,33 @@
-"""Infinite width as a route for a finite network, where narrower ones show that it will do."""
+"""The frozen NTK as a route, judged by a few narrower networks."""
 
-import math
-
-from widthwise.core.accuracy import UNKNOWN
-from widthwise.core.errors import OutOfRange
-from widthwise.core.quotes import Quote
+from widthwise.core.accuracy import Error
 from widthwise.core.results import Fit
-from widthwise.routes.route import Remedy, Route
+from widthwise.routes.infinite import LimitRoute
 from widthwise.training.frozen import FrozenFit, require_room
 from widthwise.training.guided.ensemble import GuidedEnsemble
 from widthwise.training.routes.guided import GuidedRoute
 
-_WIDTHS_TRIED = (256, 128, 64)
-_LEAST_NARROWING = 8
 
-
-class InfiniteRoute(Route[Fit]):
-    """A departure from the limit falls at least as the root of the width, even with corners."""
-
-    method = "infinite"
-    kind = "infinite"
-
+class InfiniteRoute(LimitRoute[Fit]):
     def __init__(self, guided: GuidedRoute) -> None:
-        self._guided, self._error = guided, UNKNOWN
+        self._guided = guided
 
-    def quote(self) -> Quote:
-        guided, demand = self._guided, self._guided.demand
-        shares = (width / guided.narrowest for width in _WIDTHS_TRIED)
-        narrow = (share for share in shares if share * _LEAST_NARROWING <= 1)
-        budget = demand.budget - guided.spent
-        share = next((share for share in narrow if guided.pilot_work(share) <= budget / 2), None)
-        if share is None:
-            return self.declined("No narrower networks within the budget can show its error.")
-        route = GuidedRoute(
-            guided.problem,
-            demand._replace(tolerance=1.0, ceiling=1.0, budget=budget),
-            guided.executor,
-            share,
-        )
-        ensemble = route.fit()
+    def _narrowest(self) -> int:
+        return self._guided.trainer.model.narrowest
+
+    def _departure(self, share: float) -> Error | None:
+        guided = self._guided
+        budget = guided.demand.budget - guided.spent
+        if guided.pilot_work(share) > budget / 2:
+            return None
+        demand = guided.demand._replace(tolerance=1.0, ceiling=1.0, budget=budget)
+        route = GuidedRoute(guided.problem, demand, guided.executor, share)
+        ensemble, self.spent = route.fit(), route.spent
         assert isinstance(ensemble, GuidedEnsemble)
-        self.spent = route.spent
-        distance = ensemble.departure.plus(ensemble.sampling_error).plus(ensemble.step_error)
-        # A departure near 1 has begun to saturate, so it understates what wider networks keep.
-        self._error = distance.times(math.sqrt(share) * max(distance.worst, 1))
-        note = f"Shown by networks of 1/{1 / share:,.0f} of the width."
-        return Quote(self.method, route.spent, self._error, note=note)
+        return ensemble.departure.plus(ensemble.sampling_error).plus(ensemble.step_error)
 
-    def fit(self) -> Fit:
-        fit = FrozenFit(self._guided.problem)
-        fit.error = self._error
-        return fit
+    def _require_room(self) -> None:
+        require_room(self._guided.problem)
 
-    def remedies(self) -> list[Remedy]:
-        try:
-            require_room(self._guided.problem)
-        except OutOfRange:
-            return []
-        return [Remedy('method="infinite" for the limit, whose error is not known')]
+    def _limit(self) -> Fit:
+        return FrozenFit(self._guided.problem)

@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 from widthwise.core.accuracy import Error
 from widthwise.core.errors import OutOfRange
 from widthwise.core.quotes import Quote
-from widthwise.routes.route import LOOSEST_TOLERANCE, POLISHING_WORK, Demand, Remedy, Route
+from widthwise.routes.route import LOOSEST_TOLERANCE, POLISHING_WORK, Demand, Route
 from widthwise.simulate.trainers.ensemble import OVERRUN, PairEnsemble, with_settled_steps
 from widthwise.simulate.trainers.pairs import Pairs
 from widthwise.simulate.trainers.trainer import Trainer
@@ -19,7 +19,6 @@ from widthwise.training.routes.sizing import MOST_PAIRS, Sizing
 _MOST_RETRAINED = 16
 _FASTEST_GROWTH = 4
 _GUESS_ERROR = 2.0  # the factor by which work from sizes alone may be off
-_LONGEST_ADVISED = 1e5
 
 
 class NetworksRoute(Route[PairEnsemble]):
@@ -78,12 +77,10 @@ class NetworksRoute(Route[PairEnsemble]):
     def outcome(self, quote: Quote) -> str:
         return self._sizing(self.ensemble).quote.note if self.ensemble else quote.note
 
-    def remedies(self) -> list[Remedy]:
-        """Where rows differ too much to be pooled, a hundred pairs in fine steps will do."""
-        budget = 400 * self._unaffordable
-        if budget > _LONGEST_ADVISED or self.demand.ceiling < LOOSEST_TOLERANCE:
-            return []
-        return [Remedy(f"budget={float(f'{budget:.2g}'):g}")]
+    def budget_needed(self, quote: Quote) -> float:
+        """Where rows differ too much to be pooled, a few hundred pairs in fine steps will do."""
+        loose = self.demand.ceiling >= LOOSEST_TOLERANCE
+        return min(quote.needed, 300 * self._unaffordable if loose else math.inf)
 
     def _sizing(self, ensemble: PairEnsemble) -> Sizing:
         return Sizing(ensemble, self.demand, self.spent)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Iterator
 
+from widthwise.core.accuracy import EXACT
 from widthwise.core.errors import OutOfRange
 from widthwise.core.quotes import Quote
 from widthwise.routes.route import PILOT_WORK
@@ -26,19 +27,21 @@ class SimulatedRoute(NetworksRoute):
         self._guided = guided
 
     def quote(self) -> Quote:
-        pilot, own = self._guided.ensemble, self._guided.trainer().integrator
-        if pilot and type(pilot.pairs.trainer.integrator) is type(own):
+        pilot, own = self._guided.ensemble, self._guided.trainer.integrator
+        same = pilot and type(pilot.pairs.trainer.integrator) is type(own)
+        # Pooling has an error of its own, which no number of networks removes.
+        if pilot and same and pilot.error_with(EXACT).worst < self.demand.tolerance / 2:
             return self.declined('"guided" trains the same networks, and pools their rows.')
         return super().quote()
 
     def _guess(self) -> tuple[float, float]:
         """Steps that are not exact are typically refined once."""
-        trainer = self._guided.trainer()
+        trainer = self._guided.trainer
         trainer.require_room()
         return 0.0, (2 if trainer.integrator.finer() is None else 4) * trainer.work
 
     def _trainers(self) -> Iterator[Trainer]:
-        yield self._guided.trainer()
+        yield self._guided.trainer
 
     def _ensemble(self, pairs: Pairs) -> SimulatedEnsemble:
         return SimulatedEnsemble(self.problem.x, self.problem.y, self._gains, self.executor, pairs)
@@ -48,4 +51,4 @@ class SimulatedRoute(NetworksRoute):
         if self._guided.setup_work < PILOT_WORK:
             with contextlib.suppress(OutOfRange):  # such as an activation that has no kernel
                 return self._guided.guide.row_gains
-        return PilotGains(self._guided.trainer(), self.problem.seed)
+        return PilotGains(self._guided.trainer, self.problem.seed)
