@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 FINITE, INFINITE, REAL, GUIDE = "tab:blue", "tab:orange", "black", "0.55"
+Z95 = 1.959964
 
 
 def new_figure(panels: int = 1) -> tuple[Figure, list[Axes]]:

@@ -6,10 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from widthwise.plots.canvas import FINITE, GUIDE, REAL, literal, ready
+from widthwise.plots.canvas import FINITE, GUIDE, REAL, Z95, literal, ready
 
 _MOST_POINTS = 2000
-_Z95 = 1.959964
 
 
 def plot_predictions(
@@ -27,7 +26,7 @@ def plot_predictions(
     """
     ax = ready(ax)
     rows, ranks = _thinned(np.argsort(np.ravel(mean)))
-    middle, reach = np.ravel(mean)[rows], _Z95 * np.ravel(std)[rows]
+    middle, reach = np.ravel(mean)[rows], Z95 * np.ravel(std)[rows]
     low, high = (
         (middle - reach, middle + reach) if interval is None else np.asarray(interval)[rows].T
     )

@@ -7,11 +7,10 @@ from numpy.typing import ArrayLike
 from widthwise.core.checks import as_count, as_inputs, as_targets
 from widthwise.core.errors import InvalidInput
 from widthwise.core.results import Fit
-from widthwise.plots.canvas import FINITE, REAL, ready
+from widthwise.plots.canvas import FINITE, REAL, Z95, ready
 
 _POINTS = 120
 _MARGIN = 0.15  # of the data's range, on each side
-_Z95 = 1.959964
 
 
 def plot_slice(
@@ -44,7 +43,7 @@ def plot_slice(
     mean, std = (each.reshape(_POINTS, -1)[:, output] for each in (prediction.mean, prediction.std))
 
     ax = ready(ax)
-    band = mean - _Z95 * std, mean + _Z95 * std
+    band = mean - Z95 * std, mean + Z95 * std
     ax.fill_between(along, *band, color=FINITE, alpha=0.2, lw=0, label="95% of networks")
     if as_count(draws, "draws", at_least=0):
         drawn = fit.sample(rows, draws, seed=seed).reshape(draws, _POINTS, -1)[..., output]

@@ -16,6 +16,10 @@ def nominal_seconds(flops: float, numbers: float, layers: int) -> float:
 def require_budget(job: str, work: float, budget: float) -> None:
     if work > budget:
         raise OutOfRange(
-            f"{job} would take about {work:,.0f} core-seconds, and the budget is {budget:,.0f}: "
-            "raise it, or use fewer rows."
+            f"{job} would take about {_rounded(work)} core-seconds, and the budget is "
+            f"{_rounded(budget)}: raise it, or use fewer rows."
         )
+
+
+def _rounded(work: float) -> str:
+    return f"{work:,.0f}" if work >= 10 else f"{work:.2g}"

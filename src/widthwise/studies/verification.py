@@ -19,6 +19,7 @@ from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.results import Fit, Prediction
 from widthwise.networks.algorithms import Algorithm
 from widthwise.networks.network import Network, as_network, require_finite
+from widthwise.routes.route import BUDGET
 from widthwise.studies.single_verification import verify_single
 from widthwise.training.single.network import SingleNetwork
 from widthwise.training.trained import trained
@@ -136,6 +137,8 @@ def verify(
     noise: float | None = None,
     algorithm: Algorithm | None = None,
     method: str = "auto",
+    tolerance: float | None = None,
+    budget: float = BUDGET,
     samples: int | None = None,
     seed: int = 0,
     executor: Executor | None = None,
@@ -145,7 +148,8 @@ def verify(
     It gives a `Verification` or, for a `SingleNetwork`, a `SingleVerification` of its formulas.
 
     Args:
-        method: That of the finite-width answer. The simulator never stands in for it.
+        method, tolerance, budget: Those of the finite-width answer. The simulator never stands in
+            for it.
         samples: How many real networks, or draws. By default about 20 core-seconds of them,
             and a job that would pass a few minutes is refused.
         executor: Where the real networks run.
@@ -162,42 +166,45 @@ def verify(
         )
     if method in _ALWAYS_SHOWN:
         raise InvalidInput(f'Method "{method}" is always shown: choose another, to check it.')
-    budget = math.inf
+    longest = math.inf
     if samples is None:
-        budget = _LONGEST_WORK
-        if (work := least_work(net, x, y, noise=noise, algorithm=algorithm)) > budget / 2:
+        longest = _LONGEST_WORK
+        if (work := least_work(net, x, y, noise=noise, algorithm=algorithm)) > longest / 2:
             raise OutOfRange(
                 f"Even {_FEWEST_SAMPLES} real networks would take about {work:,.0f} core-seconds: "
                 "use fewer rows or a smaller network, or give the number of samples to wait for."
             )
         affordable = int(_FEWEST_SAMPLES * _WORK / work) // 128 * 128
         samples = min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES)
-    samples, seconds = as_count(samples, "samples"), {}
+    samples, seed = as_count(samples, "samples"), as_count(seed, "seed", at_least=0)
+    seconds: dict[str, float] = {}
 
     def timed(name: str, learn: Callable[..., Fit], **options: Any) -> Prediction:
         start = time.perf_counter()
-        prediction = learn(net, x, y, seed=seed, **options).predict(x_test)
+        prediction = learn(net, x, y, **options).predict(x_test)
         seconds[name] = time.perf_counter() - start
         return prediction
 
     theory: Callable[..., Fit]
     real: Callable[..., Fit]
     if noise is None:
-        theory = functools.partial(trained, algorithm=algorithm)
+        theory = functools.partial(trained, algorithm=algorithm, seed=seed)
         real = functools.partial(simulate.trained, algorithm=algorithm, networks=samples)
     else:
-        theory = functools.partial(posterior, noise=noise)
+        theory = functools.partial(posterior, noise=noise, seed=seed)
         real = functools.partial(simulate.posterior, noise=noise, draws=samples)
     infinite, finite, refusal = timed("infinite", theory, method="infinite"), None, None
     try:
-        found = timed("finite", theory, method=method, executor=executor)
+        demand = {"method": method, "tolerance": tolerance, "budget": budget}
+        found = timed("finite", theory, executor=executor, **demand)
         if found.method in _ALWAYS_SHOWN:
             refusal = f'the default is method "{found.method}" here.'
         else:
             finite = found
     except OutOfRange as error:
         refusal = str(error)
-    truth = timed("real", real, executor=executor, budget=budget)
+    # With the same seed, guided training would be checked against its own networks.
+    truth = timed("real", real, executor=executor, budget=longest, seed=seed + 1)
     return Verification(infinite, finite, truth, samples, seconds, refusal)
 
 

@@ -62,6 +62,14 @@ class GuidedPosterior(DrawnPosterior):
         each = functools.partial(average, self._target, x_test, covariance, BATCHES)
         return run_tasks(each, chains, None, "Predicting", self._target.floats)
 
+    def _standard_error(self, batch_means: Floats) -> Floats:
+        """From the batches or, where they are correlated, from the chains.
+
+        So few batches say nothing finer, and BlackJAX would take a second to load.
+        """
+        of_batches = batch_means.var(axis=(0, 1), ddof=1) / BATCHES
+        return np.sqrt(np.maximum(of_batches, batch_means.mean(1).var(0, ddof=1)) / self._chains)
+
     def _kept_blocks(self) -> list[Position]:
         return [block for chain in range(self._chains) for block in self._blocks(chain)]
 

@@ -1,7 +1,7 @@
 """Averages over draws of the hidden weights, given which the outputs are Gaussian."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -13,7 +13,6 @@ from widthwise.core.compilation import bounded_jit
 from widthwise.core.linalg import with_variances
 from widthwise.core.results import Moments
 from widthwise.models.trees import over_batch
-from widthwise.simulate.sampling.diagnostics import standard_error
 from widthwise.simulate.sampling.marginal import Observations, Position, conditional
 from widthwise.simulate.sampling.target import Target
 from widthwise.simulate.tiles import in_tiles
@@ -68,8 +67,8 @@ def average(target: Target, x_test: Floats, joint: bool, batches: int, draws: Dr
     return Averages(origin + shift, np.maximum(square - shift**2, 0), variance, together)
 
 
-def pooled(chains: Iterable[Averages]) -> Moments:
-    """The moments of all chains together."""
+def pooled(chains: Iterable[Averages], standard_error: Callable[[Floats], Floats]) -> Moments:
+    """The moments of all chains together. `standard_error` takes (chains, batches, ...)."""
     *parts, joints = zip(*chains, strict=True)
     means, scatters, variances = map(np.array, parts)
     mean = means.mean(axis=(0, 1))

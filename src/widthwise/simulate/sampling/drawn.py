@@ -53,6 +53,10 @@ class DrawnPosterior(SimulatedFit, Posterior):
     def _measure_evidence(self) -> tuple[float, float]:
         """The log evidence and its standard error."""
 
+    @abstractmethod
+    def _standard_error(self, batch_means: Floats) -> Floats:
+        """Of the grand mean of (chains, batches, ...)."""
+
     @functools.cached_property
     def log_evidence(self) -> float:  # type: ignore[override]
         return self._evidence[0]
@@ -66,7 +70,7 @@ class DrawnPosterior(SimulatedFit, Posterior):
         return self._measure_evidence()
 
     def _simulate(self, x_test: Floats, covariance: bool) -> Moments:
-        return pooled(self._averages(x_test, covariance))
+        return pooled(self._averages(x_test, covariance), self._standard_error)
 
     def _draws(self, x_test: Floats, draws: int, rng: np.random.Generator) -> Floats:
         """Kept hidden weights, each with a fresh readout; they recur only if too few are kept."""

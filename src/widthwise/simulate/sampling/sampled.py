@@ -18,7 +18,7 @@ from widthwise.networks.activations import has_corner
 from widthwise.networks.network import Network, as_network
 from widthwise.simulate.sampling.averages import Averages
 from widthwise.simulate.sampling.chains import WARM_UP, Sampler, StoredDraws
-from widthwise.simulate.sampling.diagnostics import BATCHES, mixing, series_error
+from widthwise.simulate.sampling.diagnostics import BATCHES, mixing, series_error, standard_error
 from widthwise.simulate.sampling.drawn import KEPT_BYTES, DrawnPosterior
 from widthwise.simulate.sampling.evidence import log_evidence
 from widthwise.simulate.sampling.hamiltonian import MOST_STEPS, Chain, from_prior
@@ -81,8 +81,7 @@ def posterior_work(
     y = as_targets(y, len(x))
     target = Target(net, x, y, as_number(noise, "noise", at_least=0))
     signal = float(np.mean(y**2)) or 1.0
-    narrowest = min(each.fan_out for _, each in target.model.stacks[:-1])
-    stiffness = y.size * signal / max(noise, 1e-3 * signal) / narrowest
+    stiffness = y.size * signal / max(noise, 1e-3 * signal) / target.model.narrowest
     kicks = 2 + (5 if any(map(has_corner, net.activations)) else 2) * math.sqrt(stiffness)
     moves = as_count(draws, "draws") + as_count(chains, "chains") * WARM_UP
     return target.work(moves, moves * min(kicks, MOST_STEPS))
@@ -194,6 +193,9 @@ class SimulatedPosterior(DrawnPosterior):
         average = functools.partial(self._sampler.average, x_test, covariance, self._each)
         executor = None if all_kept else if_open(self._executor)
         return run_tasks(average, self._records, executor, "Predicting", self._target.floats)
+
+    def _standard_error(self, batch_means: Floats) -> Floats:
+        return standard_error(batch_means)
 
     def _kept_blocks(self) -> list[Position]:
         return [block for record in self._records for block in record.kept]

@@ -18,14 +18,22 @@ import numpy as np
 from widthwise.core.arrays import Floats
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
+from widthwise.core.linalg import largest_eigenvalue
 from widthwise.core.repeats import DistinctRows
 from widthwise.core.roots import KernelRoot
 from widthwise.networks.algorithms import GradientDescent
 from widthwise.networks.mlp import MLP
+from widthwise.prior.kernels import kernels
 from widthwise.prior.response import diagonal_response, response
 from widthwise.training.flow.draws import LayerDraws, Setting, View
-from widthwise.training.flow.time_grid import TimeGrid, decay_span, time_grid
-from widthwise.training.frozen import Modes, flow_gain, step_share, symmetric_overlap
+from widthwise.training.flow.time_grid import decay_span, time_grid
+from widthwise.training.frozen import (
+    Modes,
+    flow_gain,
+    require_stable,
+    step_share,
+    symmetric_overlap,
+)
 from widthwise.training.projectors import require_smooth
 
 # Up to this rate times the largest eigenvalue, descent has flow's correction to about a tenth.
@@ -79,10 +87,14 @@ class FlowExpansion:
         size, outputs = rows.y.shape
         require_room(net, size)
         self.net, self.x = net, rows.x
+        if descent:  # before the far dearer response
+            _require_small_steps(descent, kernels(net, rows.x).ntk, rows.counts)
         prior = response(net, rows.x)
         self.modes = modes = Modes(rows, prior.nngp, prior.ntk)
         grid = time_grid(modes, times)
-        self.grid = grid = _with_steps(grid, modes, descent) if descent else grid
+        if descent and descent.steps is not None:
+            grid = grid._replace(read_gains=modes.gains(descent)[None])
+        self.grid = grid
         self.step_share = step_share(descent, modes)
         self._nngp_shift = modes.project(prior.nngp_shift)
         self._ntk_shift = modes.project(prior.ntk_shift)
@@ -161,15 +173,16 @@ class FlowExpansion:
         return Exact(*map(np.array, zip(*moments, strict=True))), views
 
 
-def _with_steps(grid: TimeGrid, modes: Modes, descent: GradientDescent) -> TimeGrid:
-    gains, largest = modes.gains(descent), modes.rates.max(initial=0.0)
+def _require_small_steps(descent: GradientDescent, ntk: Floats, counts: Floats) -> None:
+    root = np.sqrt(counts)
+    largest = largest_eigenvalue(lambda v: root * (ntk @ (root * v)), len(ntk), steps=40)
+    require_stable(descent.rate, largest)
     if descent.rate * largest > _SMALL_STEP:
         raise OutOfRange(
             "First order follows gradient descent only in small steps, or on a few rows to the end "
             f"of training: use a rate under {_SMALL_STEP / largest:.3g}, "
             "or GradientFlow(time=rate * steps)."
         )
-    return grid if descent.steps is None else grid._replace(read_gains=gains[None])
 
 
 def _shortening_weights(modes: Modes, times: Floats) -> Floats:
