@@ -1,4 +1,4 @@
-"""Finite-width training: the sampler against a plain one and real networks, and its cost."""
+"""Finite-width training: first order against real networks, and its cost."""
 
 import json
 import sys
@@ -9,7 +9,6 @@ from sklearn.datasets import load_digits
 
 import widthwise as ww
 from benchmarks.measure import in_fresh_process, peak_gigabytes, print_table
-from benchmarks.plain_sampler import PlainSampler
 
 TEST_ROWS = 32
 
@@ -42,28 +41,18 @@ def theory(net, x, y, x_test, samples):
     return ww.trained(net, x, y, method="first-order", samples=samples).predict(x_test)
 
 
-def against_plain(rows, samples):
-    net, x, y, x_test = problem(rows, 1024)
-    theory(net, x, y, x_test, 1)
-    ours, seconds = timed(lambda: theory(net, x, y, x_test, samples))
-    draws, plain_seconds = timed(lambda: PlainSampler(net, x, y, x_test).sample(samples // 2))
-    plain = draws.var(axis=1).mean(axis=1) / draws.shape[1]
-    sampled = sum(ours.terms[name] for name in ("NTK fluctuation", "dNTK", "ddNTK"))
-    apart = rms(sampled - draws[0].mean(axis=0)) / np.sqrt(plain[0] + squared_errors(ours)[0])
-    gains = plain * plain_seconds / (squared_errors(ours) * seconds)
-    return [rows, seconds, plain_seconds, *gains, float(apart)], squared_errors(ours) * seconds
-
-
-def against_real_networks(our_costs, networks=24):
-    net, x, y, x_test = problem(100, 1024)
+def against_real_networks(samples=24_000, networks=24):
+    net, x, y, x_test = question = problem(100, 1024)
     control = ww.trained(net, x, y, method="infinite").weights
 
     def simulate(count):
         return ww.simulate.trained(net, x, y, networks=count, control=control).predict(x_test)
 
-    simulate(4)
+    theory(*question, 1), simulate(4)  # compile both
+    ours, our_seconds = timed(lambda: theory(*question, samples))
     real, seconds = timed(lambda: simulate(networks))
-    return [networks, seconds, *(squared_errors(real) * seconds / our_costs)]
+    gains = squared_errors(real) * seconds / (squared_errors(ours) * our_seconds)
+    return [our_seconds, networks, seconds, *gains]
 
 
 def default_answer(rows):
@@ -83,21 +72,16 @@ def default_answer(rows):
 def main():
     print("## Training at finite width\n")
     print(
-        "Digits, erf, depth 2, trained to convergence. A gain is the other method's squared "
-        "standard error times core-seconds over ours, set-up and prediction included. The plain "
-        "sampler draws every average of the same formula, in float64 with 12 time nodes.\n"
+        "Digits, erf, depth 2, trained to convergence. First order beside `simulate.trained`, at "
+        "100 rows and width 1,024, in warm processor seconds. The gain is how much later real "
+        "networks would reach the same standard error, extrapolated from this short run.\n"
     )
-    small, costs = against_plain(100, 24_000)
-    header = ["rows", "ours, s", "plain, s", "gain, mean", "gain, variance"]
-    print_table(
-        [*header, "means apart, in standard errors"], [small, against_plain(300, 12_000)[0]]
-    )
+    header = ["first order, s", "networks", "s", "gain, mean", "gain, variance"]
+    print_table(header, [against_real_networks()])
     print(
-        "Against `simulate.trained` at 100 rows and width 1,024. The gain is how much later it "
-        "would reach the same standard error, extrapolated from this short run.\n"
+        "Theory alone (`budget=0`) at width 2,048, from a cold start, with the standard error of "
+        "the mean (se).\n"
     )
-    print_table(["networks", "s", "gain, mean", "gain, variance"], [against_real_networks(costs)])
-    print("The default at width 2,048, from a cold start, with the mean's standard error (se).\n")
     header = ["rows", "wall s", "peak GB", "expansion parameter", "se / correction", "se / std"]
     print_table(header, [in_fresh_process("benchmarks.training", rows) for rows in (300, 1000)])
 

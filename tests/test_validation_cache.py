@@ -10,4 +10,4 @@ def test_new_simulator_code_is_not_judged_by_old_results(tmp_path):
     first = after_writing("simulate/trainers/flow.py", "step = 1")
     assert after_writing("bayes/posterior.py", "order = 2") == first
     second = after_writing("simulate/trainers/flow.py", "step = 2")
-    assert len({first, second, after_writing("new/forward.py", "")}) == 3
+    assert len({first, second, after_writing("models/forward.py", "")}) == 3

@@ -7,8 +7,8 @@ import joblib
 
 import widthwise
 
-# The simulators import none of these (tests/test_layout.py), so work on theory keeps the cache.
-THEORY = {"bayes", "training", "prior", "gaussian", "studies"}
+# The simulators import only these (tests/test_layout.py), so other work keeps the cache.
+JUDGES = {"simulate", "models", "networks", "core"}
 LIBRARIES = ("blackjax", "jax", "jaxlib", "numpy", "scipy")
 
 
@@ -17,7 +17,7 @@ def fingerprint(package):
     sources = {
         path.relative_to(package).as_posix(): path.read_bytes()
         for path in package.rglob("*.py")
-        if path.relative_to(package).parts[0] not in THEORY
+        if path.relative_to(package).parts[0] in JUDGES
     }
     return joblib.hash((sources, [metadata.version(name) for name in LIBRARIES]))
 

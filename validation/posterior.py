@@ -1,6 +1,6 @@
 """The finite-width posterior against real networks: `python -m validation.posterior [--seed N]`.
 
-Real networks' answers are kept in the temporary folder, so only a first run with a seed is slow.
+Real networks' answers are kept between runs, so only a first run with a seed is slow.
 """
 
 import argparse
