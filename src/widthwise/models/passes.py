@@ -1,14 +1,14 @@
 """The forward pass of each layer, on values of the shape (rows, *positions, channels)."""
 
-import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from widthwise.models.patches import taps
 from widthwise.networks import layers
 from widthwise.networks.windows import Window
 from widthwise.networks.wiring import Wired, Wiring, listing
@@ -59,9 +59,12 @@ def _forward(wired: Wired, h: Array, weigh: Weigh) -> Array:
         case layers.Dense():
             return weigh(h)
         case layers.Conv():
-            return weigh(_over_windows(layer, h, functools.partial(jnp.concatenate, axis=-1)))
+            return weigh(jnp.concatenate(_taps(h, layer.windows(h.shape[1:-1])), axis=-1))
         case layers.AvgPool():
-            return _over_windows(layer, h, lambda taps: sum(taps[1:], taps[0]) / len(taps))
+            for axis, each in enumerate(layer.windows(h.shape[1:-1]), start=1):  # it is separable
+                first, *others = _taps(h, [each], axis)
+                h = sum(others, first) / each.size
+            return h
         case layers.GlobalAvgPool():
             return h.mean(positions)
         case layers.Flatten():
@@ -89,18 +92,11 @@ def _forward(wired: Wired, h: Array, weigh: Weigh) -> Array:
     raise NotImplementedError(f"{type(layer).__name__} has no forward pass.")
 
 
-def _over_windows(layer: layers.Windowed, h: Array, join: Callable[[list], Array]) -> Array:
-    """Join what the taps of each window read, axis by axis, so that the first axis is slowest."""
-    for axis, window in reversed(list(enumerate(layer.windows(h.shape[1:-1]), start=1))):
-        h = join(_taps(h, axis, window))
-    return h
-
-
-def _taps(h: Array, axis: int, window: Window) -> list[Array]:
-    margins = [(window.low, max(window.high, 0)) if i == axis else (0, 0) for i in range(h.ndim)]
-    padded = jnp.pad(h, margins, "wrap" if window.circular else "constant")
-    reach = (window.outputs - 1) * window.stride + 1
-    return [
-        jax.lax.slice_in_dim(padded, tap, tap + reach, window.stride, axis)
-        for tap in range(window.size)
-    ]
+def _taps(h: Array, windows: Sequence[Window], axis: int = 1) -> list[Array]:
+    """What each tap reads, for windows along the axes from `axis` on."""
+    margins, size, stride = [(0, 0)] * h.ndim, [1] * h.ndim, [1] * h.ndim
+    for index, each in enumerate(windows, start=axis):
+        margins[index] = each.low, max(each.high, 0)
+        size[index], stride[index] = each.size, each.stride
+    padded = jnp.pad(h, margins, "wrap" if windows[0].circular else "constant")
+    return taps(padded, size[1:-1], stride[1:-1], [1] * (h.ndim - 2))
