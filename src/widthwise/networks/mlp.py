@@ -95,7 +95,7 @@ class MLP(Network):
 
     @property
     def layers(self) -> tuple[Listed, ...]:
-        given = {name: self._layer_number(name) for name in WEIGHT_NUMBERS}
+        given: dict[str, Any] = {name: self._layer_number(name) for name in WEIGHT_NUMBERS}
         dense = {width: Dense(width, **given) for width in {*(self.widths or ()), None}}
         first, *later = (dense[width] for width in self.widths or [None] * self.depth)
         hidden: Any = itertools.chain.from_iterable((self.activation, layer) for layer in later)

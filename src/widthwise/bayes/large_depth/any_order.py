@@ -88,7 +88,7 @@ class _Likelihood:
         if strengths[0][1:].any():
             self.basis, self._kernel = np.eye(len(features)), features @ features.T
         else:  # B_0 is the same in any basis, and in this one nothing large cancels
-            self.basis = np.linalg.qr(features.T, mode="r").T
+            self.basis = np.linalg.qr(features.T).R.T
             self._kernel = np.eye(self.basis.shape[1])
         self._rows, self._strengths, self._degree = len(self._kernel), strengths, 2 * len(strengths)
         train = self.basis[: len(process.features)]
@@ -167,7 +167,7 @@ class _Likelihood:
     def _traced(self, matrix: Floats, degree: int) -> Floats:
         """The sum of D_ab matrix_ab, which has this degree."""
         places = self._raised[..., : matrix.shape[2]]
-        return np.bincount(places.ravel(), matrix.ravel(), self._sizes[degree])
+        return np.asarray(np.bincount(places.ravel(), matrix.ravel(), self._sizes[degree]), float)
 
     def _pulled(self, matrix: Floats, degree: int) -> Floats:
         """M D matrix, cut at this degree."""

@@ -42,13 +42,10 @@ class ResummedRoute(Route[Posterior]):
             return Quote(self.method, 0.0, EXACT, 0.0)
         self._diagnose()
         size, setup = self.expansion_parameter, pilot_work(problem.mlp, len(problem.x))
-        note = f"The expansion parameter is {size:.2g}."
-        if size > 1:
-            note = f"The network is too narrow for theory: the expansion parameter is {size:.2g}."
         if not math.isfinite(size + self._noise.worst):
-            return self.declined(note)
+            return self.declined(self._note)
         quote = sampling_quote(self.method, self._noise, truncation(size), 1.0, self._demand)
-        return quote._replace(work=setup + quote.work, needed=setup + quote.needed, note=note)
+        return quote._replace(work=setup + quote.work, needed=setup + quote.needed, note=self._note)
 
     def fit(self) -> Posterior:
         if is_exactly_solved(self._problem):
@@ -67,6 +64,9 @@ class ResummedRoute(Route[Posterior]):
             )
         return Resummed(self._remainder)
 
+    def outcome(self, quote: Quote) -> str:
+        return self._note if self.expansion_parameter else quote.note
+
     def remedies(self) -> list[Remedy]:
         """A power of two at which a first sample shows a safely small, resolvable correction.
 
@@ -76,7 +76,9 @@ class ResummedRoute(Route[Posterior]):
             return []
         problem, factor = self._problem, self._widening()
         width = min(problem.mlp.widths or (1,))
-        tries = np.clip(PILOT_WORK // pilot_work(problem.mlp, self._rows), 1, _MOST_WIDTHS_TRIED)
+        tries = np.clip(
+            PILOT_WORK // pilot_work(problem.mlp, self._pilots[0]), 1, _MOST_WIDTHS_TRIED
+        )
         while (guess := width * max(factor, 2) * (1 if tries else 2)) <= _WIDEST:
             width = 2 ** math.ceil(math.log2(guess))
             if tries:
@@ -93,31 +95,45 @@ class ResummedRoute(Route[Posterior]):
     def _remainder(self) -> Remainder:
         return Remainder(self._problem, self._seed)
 
+    @property
+    def _note(self) -> str:
+        size = self.expansion_parameter
+        start = "The network is too narrow for theory: the" if size > 1 else "The"
+        return f"{start} expansion parameter is {size:.2g}."
+
     @functools.cached_property
-    def _rows(self) -> int:
-        """How many the pilot takes: all, if that is quick or nothing else may answer."""
-        net, rows = self._problem.mlp, len(self._problem.x)
-        if self._demand.budget and not self._named and pilot_work(net, rows) > PILOT_WORK:
-            while rows > _FEWEST_ROWS and pilot_work(net, rows) > PILOT_WORK / 8:
-                rows = math.ceil(rows / 2)
-        return rows
+    def _pilots(self) -> list[int]:
+        """How many rows each takes: all, if that is quick or nothing else may answer."""
+        net, total = self._problem.mlp, len(self._problem.x)
+        if self._named or not self._demand.budget or pilot_work(net, total) <= PILOT_WORK:
+            return [total]
+        rows = total
+        while rows > _FEWEST_ROWS and pilot_work(net, rows) > PILOT_WORK / 8:
+            rows = math.ceil(rows / 2)
+        # A long set-up is worth a second look, from nearer.
+        return [rows, total // 3] if 6 * rows < total else [rows]
 
     def _diagnose(self) -> None:
-        """Set the expansion parameter and the noise, if need be from a sample of the rows."""
-        problem, rows = self._problem, len(self._problem.x)
+        """Set the expansion parameter and the noise, if need be from samples of the rows."""
+        problem, total = self._problem, len(self._problem.x)
         require_plain_layers(problem.mlp)
-        require_room(problem.mlp, rows)
-        if self._rows == rows:
-            expansion = self._remainder.expansion
-        else:
-            kept = np.random.default_rng(0).permutation(rows)[: self._rows]
+        require_room(problem.mlp, total)
+        # The correction grows at least about as the root of the rows, and so does a neuron's noise,
+        # while its work grows as their square.
+        power, seen = 0.5, []
+        for rows in self._pilots:
+            kept = np.random.default_rng(0).permutation(total)[:rows]
             fewer = dataclasses.replace(problem, x=problem.x[kept], y=problem.y[kept])
-            expansion = Remainder(fewer, self._seed).expansion
-        # The correction grows about as the root of the rows, and so does a neuron's noise, while
-        # its work grows as their square.
-        more = rows / self._rows
-        self.expansion_parameter = expansion.size() * more**0.5
-        self._noise = expansion.noise_after(1.0).times(more**1.5)
+            expansion = (
+                self._remainder if rows == total else Remainder(fewer, self._seed)
+            ).expansion
+            seen.append(size := expansion.size())
+            if len(seen) > 1 and 0 < seen[0] < size:
+                power = max(power, math.log(size / seen[0], rows / self._pilots[0]))
+            self.expansion_parameter = size * (total / rows) ** power
+            self._noise = expansion.noise_after(1.0).times((total / rows) ** 1.5)
+            if not truncation(self.expansion_parameter).worst <= self._demand.ceiling:
+                break
 
     def _widening(self) -> float:
         """The factor on the width at which theory should answer, since its errors fall with it."""

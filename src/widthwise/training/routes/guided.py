@@ -117,7 +117,7 @@ class GuidedRoute(NetworksRoute):
         if first.uniform and first.fan_in < _GAUSSIAN_SUM:
             return None
         net = narrowed(self.problem.net, self.problem.x.shape[1:], share)
-        return net and self._trainer_of(net)
+        return None if net is None else self._trainer_of(net)
 
     def _trainer_of(self, net: Network) -> Trainer:
         problem = self.problem
