@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 
+import numpy as np
+
 
 def seconds(function):
     """Wall time of one call."""
@@ -38,3 +40,25 @@ def print_table(header, rows):
         cells = (f"{float(f'{cell:.3g}'):,g}" if isinstance(cell, float) else cell for cell in row)
         print("| " + " | ".join(map(str, cells)) + " |")
     print()
+
+
+def print_cases(header, rows):
+    """A long table, folded away."""
+    print('<details markdown="1"><summary>Every case</summary>\n')
+    print_table(header, rows)
+    print("</details>\n")
+
+
+def error_pair(errors):
+    """Those of the mean and of the variance, as one cell."""
+    return "-" if errors is None else "{:.3f}, {:.3f}".format(*errors)
+
+
+def print_errors(**columns):
+    """The median and the worst of each column of (mean, variance) errors."""
+    summaries = {"median": np.nanmedian, "worst": np.nanmax}
+    rows = (
+        [name, *(error_pair(summary(each, axis=0)) for each in columns.values())]
+        for name, summary in summaries.items()
+    )
+    print_table(["", *(name.replace("_", " ") for name in columns)], rows)

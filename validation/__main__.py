@@ -1,27 +1,27 @@
-"""Run the validations, all or those named, one on each core, and fail if any does."""
+"""Run the validations, all or those named, one on each core, and write docs/validation.md."""
 
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import joblib
 
-LONGEST = ("posterior", "first_order", "guided", "training")  # started first, to end together
+from benchmarks.pages import Page
+
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 
 
-def fails(name):
+def run(name):
     command = [sys.executable, "-m", f"validation.{name}"]
-    run = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=ONE_THREAD | os.environ)
-    print(run.stdout, flush=True)
-    return run.returncode
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, env=ONE_THREAD | os.environ)
 
 
-scripts = (path for path in Path(__file__).parent.glob("[a-z]*.py"))
-every = sorted(path.stem for path in scripts if "__main__" in path.read_text())
-names = sys.argv[1:] or sorted(every, key=lambda name: name not in LONGEST)
+page, failed = Page("validation"), []
 with ThreadPoolExecutor(joblib.cpu_count()) as pool:
-    failed = [name for name, status in zip(names, pool.map(fails, names), strict=True) if status]
+    names = {pool.submit(run, name): name for name in sys.argv[1:] or page.sections}
+    for done in as_completed(names):
+        name, result = names[done], done.result()
+        failed += [name] * bool(result.returncode)
+        page.write(name, result.stdout + "\n**This check failed.**" * bool(result.returncode))
 sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

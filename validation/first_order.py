@@ -7,7 +7,7 @@ import numpy as np
 from sklearn import datasets
 
 import widthwise as ww
-from benchmarks.measure import print_table
+from benchmarks.measure import print_cases, print_errors
 from tests.cases import true_error
 from validation.cache import cached
 
@@ -145,16 +145,20 @@ def main():
     for index in range(len(CASES) + len(SMOOTH)):
         print(f"Case {index + 1}: {(row := measure(index))}", file=sys.stderr, flush=True)
         rows += [row] * bool(row)
-    print("## First order against real networks\n")
     header = ["data", "activation", "depth", "width", "rows", "outputs", "time x top eigenvalue"]
     header += ["expansion parameter", "infinite width, mean", "variance"]
     header += ["true, mean", "variance", "stated, mean", "variance"]
-    print_table(header, sorted(rows, key=lambda row: row[7]))
     true, stated = np.array([row[-4:] for row in rows]).reshape(-1, 2, 2).swapaxes(0, 1)
     honest = np.all(true <= np.hypot(2 * stated, RESOLUTION), axis=1)
-    print(f"{honest.sum()} of {len(rows)} cases are within twice their stated error.")
     share = covariance_left()
-    print(f"Of the error in the covariance between test rows, first order leaves {share:.2f}.")
+    print(
+        '## Training at first order\n\n`method="first-order"` beside real networks, early and late '
+        "in training, whatever its expansion parameter. These cases also set its stated error. "
+        f"{honest.sum()} of {len(rows)} are within twice that, give or take {RESOLUTION}. In one "
+        f"case's covariance between test rows, it leaves {share:.2f} of infinite width's error.\n"
+    )
+    print_errors(infinite_width=[row[8:10] for row in rows], first_order=true, stated=stated)
+    print_cases(header, sorted(rows, key=lambda row: row[7]))
     return 0 if honest.mean() >= 0.95 and share <= 1 / 3 else "First order understates its error."
 
 

@@ -66,8 +66,13 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     torch.set_num_threads(1)  # on such small modules, more threads only spin
     results = {name: compare(*CASES[name]) for name in sys.argv[1:] or CASES}
-    print(f"## {MODULES} modules under SGD\n\nErrors are of the mean and of the variance.\n")
+    print(
+        f"## PyTorch modules under SGD\n\nOne call beside {MODULES} modules that `torch.optim.SGD` "
+        f"trains on {ROWS} rows. Here the distance still holds their own noise. Times are the "
+        "processor's: the call uses all cores, and PyTorch gains nothing from a second on such "
+        "small modules.\n"
+    )
     errors = "stated", "apart", "the modules' own noise"
-    times = "cold core-seconds", "warm", "SGD to the stated error", "ratio"
+    times = "cold s", "warm s", "SGD to the stated error, s", "ratio"
     print_table(["module", "method", *errors, *times], [[k, *v[0]] for k, v in results.items()])
     sys.exit(not all(agrees for _, agrees in results.values()))

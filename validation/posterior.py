@@ -6,6 +6,7 @@ Real networks' answers are kept between runs, so only a first run with a seed is
 import argparse
 import itertools
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from widthwise.routes.route import as_demand
 HOPELESS = 1.0  # past this expansion parameter a case says nothing about the threshold
 BANDS = (0, 0.05, 0.1, THRESHOLD, 0.5, HOPELESS)
 CANDIDATES = (0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5)
+PICTURE = "images/posterior-trust.png"
 TYPICAL_ERROR, LARGE_ERROR = 0.03, 0.06
 
 
@@ -115,22 +117,28 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cases", type=int, default=60, help="how many to compare")
-    parser.add_argument("--plot", help="where to save the picture")
     options = parser.parse_args()
     outcomes, drawn = [], 0
     while len(outcomes) < options.cases:
         outcomes += filter(None, [outcome(draw_case(options.seed, drawn))])
         drawn += 1
     columns = [np.array(column) for column in zip(*outcomes, strict=True)]
-    print("## The posterior against real networks\n")
-    print(f"{len(outcomes)} of {drawn} random cases could be judged. Cells are mean, variance.\n")
+    print(
+        '## The posterior by theory\n\n`"resummed"`, with no threshold, beside exact chains. The '
+        "cases span ten activations, depths 1 to 10, widths 16 to 1,024, 12 to 300 rows, noise 0 "
+        f"to 1, and 1 or 3 outputs; about half also set the damping. {len(outcomes)} of {drawn} "
+        f"were judged. The others had an expansion parameter above {HOPELESS:g}, or chains that "
+        "did not mix. Cells are medians, but for the worst, and are never under 0.002.\n"
+    )
     header = ["expansion parameter", "cases", "infinite width", "resummed", "worst", "share left"]
     bands = itertools.pairwise(BANDS)
     print_table(header, [band_row(low, high, *columns) for low, high in bands])
     supported = supported_threshold(*columns[:2])
-    print(f"They support a threshold of {supported:g}; it is {THRESHOLD:g}.\n")
-    if options.plot:
-        draw_picture(options.plot, *columns)
+    print(
+        f"Up to {supported:g}, nine cases in ten are within {LARGE_ERROR}. The threshold of "
+        f'`"resummed"` is {THRESHOLD:g}.\n\n![Error against the expansion parameter]({PICTURE})\n'
+    )
+    draw_picture(Path(__file__).parent.parent / "docs" / PICTURE, *columns)
     orders = {name: order_of_convergence(name) for name in ("relu", "tanh")}
     print("First order's error in the log evidence, at depth 2 with a repeated row:\n")
     print_table(

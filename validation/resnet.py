@@ -73,9 +73,14 @@ def main(classes=10):
     miss = np.abs(
         kernel[np.ix_(checked, checked)] / traced_by_autograd(module, x[checked]) - 1
     ).max()
-    print(f"## ResNet-18, {IMAGES} images of 32x32, {classes} outputs\n")
-    print_table(["core-seconds", "peak GB", "from autograd"], [[seconds, memory, f"{miss:.0e}"]])
-    sys.stdout.flush()
+    print(
+        f"## A pretrained ResNet-18\n\nThe traced NTK of `timm/resnet18.a1_in1k`, with its first "
+        f"{classes} classes, on {IMAGES} images of 32x32. Then {STEPS} steps of fine-tuning on "
+        f"{TUNED} of them are predicted, and really run.\n"
+    )
+    print_table(
+        ["processor seconds", "peak GB", "from autograd"], [[seconds, memory, f"{miss:.0e}"]]
+    )
 
     train, test = x[:TUNED], x[TUNED : 3 * TUNED]
     y = one(train) + np.eye(classes)[digits.target[:TUNED]]  # raise each image's own logit by 1

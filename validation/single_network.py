@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import widthwise as ww
-from benchmarks.measure import print_table
+from benchmarks.measure import print_cases, print_table
 from validation.modules import Lambda, autograd_ntk, mlp, sgd
 
 
@@ -46,7 +46,7 @@ def unusual_modules():
     )
     encoder = nn.TransformerEncoderLayer(4, 2, 6, activation="gelu", batch_first=True)
     recurrent = Lambda(lambda x, cell: cell(x)[0][:, -1], nn.LSTM(4, 3, batch_first=True))
-    signal = nn.Conv1d(3, 3, 2, padding="same"), nn.ELU(), nn.MaxPool1d(2), Lambda(in_place)
+    signal = nn.Conv1d(3, 3, 3, padding="same"), nn.ELU(), nn.MaxPool1d(2), Lambda(in_place)
     return {
         "images": (images, (2, 4, 4)),
         "transformer": (nn.Sequential(encoder, nn.Flatten(), nn.Linear(12, 2)), (3, 4)),
@@ -64,9 +64,15 @@ def distances_from_autograd():
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    print("## One module\n")
-    print_table(["module", "NTK from autograd's"], distances := [*distances_from_autograd()])
+    print("## One module\n\nThe NTK of modules with less usual layers.\n")
+    print_table(["module", "distance from autograd's"], distances := [*distances_from_autograd()])
     errors = [*stated_errors()]
-    print_table(["activation", "targets", "steps", "method", "stated", "real"], errors)
+    ratios = [real / stated for *_, stated, real in errors if stated > 0]
+    print(
+        "`SingleNetwork.trained` beside `torch.optim.SGD`, for MLPs of 2 x 96 on 20 rows. In the "
+        f"{len(ratios)} answers by formula that state an error, the real one is "
+        f"{min(ratios):.2f} to {max(ratios):.2f} times that.\n"
+    )
+    print_cases(["activation", "targets", "steps", "method", "stated", "real"], errors)
     understated = any(real > 2 * stated + 1e-9 for *_, stated, real in errors)
     sys.exit(understated or not all(distance < 1e-6 for _, distance in distances))

@@ -9,7 +9,7 @@ import time
 import numpy as np
 
 import widthwise as ww
-from benchmarks.measure import print_table
+from benchmarks.measure import print_cases, print_errors
 from tests.cases import load, network_of, true_error
 from validation.training_cases import CASES, draw_case, truth
 from widthwise.core.accuracy import relative_error
@@ -61,13 +61,21 @@ def main(chosen):
     header += ["infinite width, mean", "variance", "noise of the truth", "core-seconds"]
     references = [] if chosen else list(paired())
     fresh = [fresh_case(index) for index in chosen or range(len(CASES))]
-    print("## Training against plain descent\n")
-    print_table(header, references + fresh)
     answered = [row for row in fresh if row[2] != "refused"]
     honest = sum(map(is_honest, answered))
     print(
-        f"{len(answered)} of {len(fresh)} fresh cases answered, {honest} within twice their error."
+        "## Training\n\nThe default of `trained` beside plain descent in small steps. The cases span "
+        "nine activations, depths 1 to 8, widths 16 to 2,048, 10 to 1,500 rows, 1 to 64 features, "
+        "1 and 10 outputs, repeated rows, a ridge, descent, and residual and convolutional "
+        f"networks. {len(answered)} of {len(fresh)} were answered, {honest} within twice the stated "
+        f"error. One that seems to fail is judged against {RETRIAL} times as many networks. Only "
+        "small cases run to convergence, and none is wide enough to need narrower networks, so the "
+        "error of that extrapolation is unchecked.\n"
     )
+    figures = np.array([row[3:9] for row in answered])
+    print_errors(infinite_width=figures[:, 4:], default=figures[:, :2], stated=figures[:, 2:4])
+    print(f"The first {len(references)} cases below are further ones, which set the constants.\n")
+    print_cases(header, references + fresh)
     passed = len(answered) >= LEAST_SHARE * len(fresh) and honest >= LEAST_SHARE * len(answered)
     for row in references:
         limits = ON_A_LINE if "line" in row[0] else PAIRED_LIMITS

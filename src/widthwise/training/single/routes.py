@@ -19,7 +19,7 @@ from widthwise.training.single.problem import SingleProblem
 
 METHODS = ("auto", "first-order", "linear", "simulated")
 # Of the rehearsal's departure from the frozen NTK: the share that may be its own error, and the
-# size past which it cannot be trusted. Both are cautious guesses, not yet calibrated.
+# size past which it cannot be trusted. `python -m validation.single_network` checks both.
 _DOUBT, _FURTHEST = 0.2, 0.5
 _STEP_TOLERANCE = 0.0125
 _NEGLIGIBLE = 1e-3
