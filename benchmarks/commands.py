@@ -10,6 +10,7 @@ import numpy as np
 from benchmarks.features import table
 from benchmarks.measure import print_table, seconds
 
+# `advise` and `verify` are left out: they spend a budget, so their time is what the user allows.
 COMMANDS = [
     "--help",
     "predict --mistyped",
@@ -17,8 +18,6 @@ COMMANDS = [
     "predict 300.csv --target y",
     "predict 3000.csv --target y",
     "predict 300.csv --target y --learning training",
-    "advise 300.csv --target y",
-    "verify 300.csv --target y",
     "demo",
 ]
 

@@ -54,11 +54,13 @@ def test_advise(table, tmp_path, capsys, monkeypatch):
     assert run(["advise", *table, "--noise", "0"]) == 2
     assert not record["narrow"]["better"] and "--width" not in record["command"]
 
-    monkeypatch.setattr(narrow, "try_narrow", lambda *_, **__: narrow.NarrowTrial(32, 0.2, 0.05))
+    trial = narrow.NarrowTrial(32, 0.2, 0.05)
+    monkeypatch.setattr(narrow, "try_narrow", lambda *_, **__: trial)
     assert run(["advise", *table, "--budget", "0", "--ignore", "b", "--missing", "no value"]) == 0
     reading = ["--target", "y", "--ignore", "b", "--missing", "no value"]
     command = shlex.split(capsys.readouterr().out.splitlines()[-1])
-    assert command == ["widthwise", "predict", table[0], *reading, "--width", "32"]
+    sampling = ["--width", "32", "--method", "guided", "--tolerance", "0.3"]
+    assert command == ["widthwise", "predict", table[0], *reading, *sampling]
 
 
 @pytest.mark.parametrize("shift", [0.0, 1.0, None])

@@ -70,6 +70,25 @@ def test_real_networks_judge_yours_where_theory_cannot(seed):
     assert 0 < abs(yours.log_evidence - limit.log_evidence) < 2 and 0 < yours.error < 1
 
 
+@pytest.mark.parametrize("gain", [-300, 50, 300])
+def test_rough_chains_judge_only_what_they_clearly_show(monkeypatch, gain):
+    def by_chains(problem, *_):
+        limit = problem.net.replace(width=None)
+        return gain + log_evidence(limit, problem.x, problem.y, noise=problem.noise).value, 80.0
+
+    monkeypatch.setattr("widthwise.studies.advice.sweep.by_chains", by_chains)
+    advice = advise(ww.MLP(2, 24, residual=0.5), X, CURVED, activations=[], depths=[], widths=[])
+    assert (advice.yours in advice.ties) == ("known only to ± 80" in advice.sentences()[0])
+    assert (advice.yours in advice.ties) == ("± 80 *" in str(advice)) == (gain == 300)
+
+
+@pytest.mark.parametrize(("size", "used"), [(400, "On 400 rows"), (200_000, "of the 200,000 rows")])
+def test_a_table_is_used_whole_unless_it_is_long(size, used):
+    x = np.random.default_rng(0).normal(size=(size, 3))
+    options = {"activations": [], "depths": [], "widths": []} | ({"rows": 50} if size > 400 else {})
+    assert used in advise(NET.replace(width=None), x[:, :2], x.sum(1), **options).sentences()[0]
+
+
 def test_criticality_matches_the_gradients_of_real_networks(seed):
     assert criticality(ww.MLP(3, None, "relu"), X)[::2] == (True, pytest.approx(1))
     hot = ww.MLP(2, 64, "erf", weight_variance=4.0)

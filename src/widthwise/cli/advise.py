@@ -53,7 +53,7 @@ def advise(
         from widthwise.cli.comparison import numeric_targets
         from widthwise.routes.route import BUDGET
         from widthwise.studies.advice import report as study
-        from widthwise.studies.advice.narrow import try_narrow
+        from widthwise.studies.advice.narrow import NARROW, try_narrow
         from widthwise.tables.fitting.settings import Settings
         from widthwise.tables.fitting.standardising import standardise
 
@@ -83,7 +83,7 @@ def advise(
         budget=budget / 2 / len(target),
         seed=seed,
     )
-    command = _command(train, given, **narrow.settings, noise=noise)
+    command = _command(train, given, **(NARROW if narrow.is_better else {}), noise=noise)
     if advice.sampled_from:
         output.remark(f"Used a sample of {advice.rows:,} of {len(data.x):,} rows (see --rows).")
     if plot:

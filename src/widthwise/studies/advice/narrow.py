@@ -15,7 +15,7 @@ from widthwise.tables.fitting.settings import Settings
 
 WIDTH = 32  # on real tables, 128 gains about half as much
 _FOLDS, _FEWEST_ROWS = 3, 30
-# A tolerance of 0.3 standard deviations costs under 0.05 in log density.
+# What is tried, and advised. An error of 0.3 standard deviations costs under 0.05 in log density.
 NARROW: dict[str, Any] = {"width": WIDTH, "method": "guided", "tolerance": 0.3}
 _WORTH, _STANDARD_ERRORS = 0.02, 1.5
 
@@ -25,21 +25,12 @@ class NarrowTrial(NamedTuple):
 
     Attributes:
         gain, error: Its mean and standard error; NaN if `obstacle` says why there are none.
-        method, tolerance: How the narrow network was sampled.
     """
 
     width: int
     gain: float = math.nan
     error: float = math.nan
     obstacle: str = ""
-    method: str | None = None
-    tolerance: float | None = None
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """What follows the advice. With the default tolerance, a whole table might be refused."""
-        names = ("width", "method", "tolerance") if self.is_better else ()
-        return {name: getattr(self, name) for name in names}
 
     @property
     def is_better(self) -> bool:
@@ -91,5 +82,4 @@ def try_narrow(
         own, limit = (model.log_density(x[held], y[held]) for model in models)
         gains.append(own[np.isfinite(limit)] - limit[np.isfinite(limit)])  # not an unseen class
     each = np.hstack(gains)
-    error = float(each.std(ddof=1) / len(each) ** 0.5)
-    return NarrowTrial(gain=float(each.mean()), error=error, **NARROW)
+    return NarrowTrial(WIDTH, float(each.mean()), float(each.std(ddof=1) / len(each) ** 0.5))

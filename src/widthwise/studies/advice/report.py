@@ -22,7 +22,7 @@ from widthwise.studies.advice.diagnosis import (
     criticality,
     spectrum_of,
 )
-from widthwise.studies.advice.sweep import Candidate, sweep
+from widthwise.studies.advice.sweep import TIE, Candidate, at_infinity, sweep
 from widthwise.studies.papers.depth import effective_depth
 from widthwise.tables.fitting.copies import informative_rows
 from widthwise.tables.fitting.evidence import MOST_ROWS
@@ -151,6 +151,7 @@ class Advice:
                 if c.trusted or c.expansion_parameter < np.inf
                 else ""
             )
+            figure += f" ± {c.error:.0f}" * (c.trusted and c.error > TIE)
             cells.setdefault((c.activation, str(c.net.depth)), {})[c.net.width] = f"{figure} {mark}"
         header = ["activation", "depth", *(f"width {w}" if w else "infinite" for w in widths)]
         return header, [[*key, *(row.get(w, "") for w in widths)] for key, row in cells.items()]
@@ -168,10 +169,6 @@ class Advice:
         shallow = min(trusted, key=lambda c: c.net.depth)
         return shallow, next((c for c in trusted if c.net.depth > shallow.net.depth), None)
 
-    def _at_infinite_width(self, candidate: Candidate) -> float:
-        limit = candidate.net.replace(width=None)
-        return next(c.log_evidence for c in self.ranking if c.net == limit)
-
     def _on_the_choice(self) -> str:
         best, yours, ties = self.best, self.yours, self.ties
         rows = f"{self.rows:,}"
@@ -180,6 +177,11 @@ class Advice:
         if others := len(ties) - 1:
             families = ", ".join(dict.fromkeys(tie.activation for tie in ties))
             choice += f" Of the {len(self.ranking) - 1} others, {others} tie with it ({families})."
+        if best.error > TIE:
+            choice += (
+                f" Its log evidence is known only to ± {best.error:.0f}: a larger budget, or "
+                "fewer rows, would tell networks apart better."
+            )
         if not yours.trusted:
             return f"{choice} Yours, {yours}, needs real networks, and a larger budget."
         if yours in ties:
@@ -192,7 +194,7 @@ class Advice:
         if deep is None:
             return "Only one depth was tried."
         gain = deep.log_evidence - shallow.log_evidence
-        by_kernel = self._at_infinite_width(deep) - self._at_infinite_width(shallow)
+        by_kernel = at_infinity(deep, self.ranking) - at_infinity(shallow, self.ranking)
         error, verdict = np.hypot(deep.error, shallow.error), "makes no clear difference"
         if deep.beats(shallow) or shallow.beats(deep):
             verdict = "helps" if gain > 0 else "hurts"

@@ -28,6 +28,9 @@ TIE = 2.0
 _LINEAR_REGIME, _HOPELESS = 0.15, 2 * THRESHOLD  # of the expansion parameter
 _MOST_SAMPLES = 3
 _LEAST_SHARE = 6.0  # of the budget, in core-seconds, for the chains of one network
+# With a larger error a network would tie with any other. It counts only if it is clearly better
+# than its own infinite width.
+_ROUGH = 5 * TIE
 
 
 class Candidate(NamedTuple):
@@ -59,6 +62,12 @@ class Candidate(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.activation} at depth {self.net.depth}, width {self.net.width or 'infinite'}"
+
+
+def at_infinity(candidate: Candidate, candidates: list[Candidate]) -> float:
+    """The log evidence of the same network at infinite width."""
+    limit = candidate.net.replace(width=None)
+    return next(c.log_evidence for c in candidates if c.net == limit)
 
 
 def activation_name(net: MLP) -> str:
@@ -131,9 +140,10 @@ def _with_real_networks(
                 if share <= budget:
                     budget -= share
                     value, error = by_chains(problem, seed, executor, share)
-                    candidate = candidate._replace(
-                        log_evidence=value, error=error, trusted=True, guided=True
-                    )
+                    if error <= _ROUGH or value - 2 * error > at_infinity(candidate, candidates):
+                        candidate = candidate._replace(
+                            log_evidence=value, error=error, trusted=True, guided=True
+                        )
             beyond -= 1
         found.append(candidate)
     return found
