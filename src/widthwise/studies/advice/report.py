@@ -77,7 +77,8 @@ def advise(
     ranking, yours = sweep(
         net, x, y, (activations, sizes[0], sizes[1]), noise, budget, seed, as_executor(executor)
     )
-    return Advice(net, *x.shape, ranking, yours, health, *ratios, spectrum_of(x, y), sampled_from)
+    spectrum = spectrum_of(x, y)
+    return Advice(net, len(x), x.shape[1], ranking, yours, health, *ratios, spectrum, sampled_from)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
