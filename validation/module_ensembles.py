@@ -69,8 +69,7 @@ if __name__ == "__main__":
     print(
         f"## PyTorch modules under SGD\n\nOne call beside {MODULES} modules that `torch.optim.SGD` "
         f"trains on {ROWS} rows. Here the distance still holds their own noise. Times are the "
-        "processor's: the call uses all cores, and PyTorch gains nothing from a second on such "
-        "small modules.\n"
+        "processor's, and PyTorch has one thread.\n"
     )
     errors = "stated", "apart", "the modules' own noise"
     times = "cold s", "warm s", "SGD to the stated error, s", "ratio"

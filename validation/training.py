@@ -64,11 +64,12 @@ def main(chosen):
     answered = [row for row in fresh if row[2] != "refused"]
     honest = sum(map(is_honest, answered))
     print(
-        "## Training\n\nThe default of `trained` beside plain descent in small steps. The cases span "
-        "nine activations, depths 1 to 8, widths 16 to 2,048, 10 to 1,500 rows, 1 to 64 features, "
-        "1 and 10 outputs, repeated rows, a ridge, descent, and residual and convolutional "
-        f"networks. {len(answered)} of {len(fresh)} were answered, {honest} within twice the stated "
-        f"error. One that seems to fail is judged against {RETRIAL} times as many networks. Only "
+        "## Training\n\nThe default of `trained` beside plain descent in small steps. The cases "
+        "span nine activations, depths 1 to 8, widths 16 to 2,048, 10 to 1,500 rows, 1 to 64 "
+        "features, 1 and 10 outputs, repeated rows, a ridge, descent, and residual and "
+        f"convolutional networks. {len(answered)} of {len(fresh)} were answered, {honest} within "
+        "twice the stated error. "
+        f"One that seems to fail is judged against {RETRIAL} times as many networks. Only "
         "small cases run to convergence, and none is wide enough to need narrower networks, so the "
         "error of that extrapolation is unchecked.\n"
     )

@@ -63,6 +63,16 @@ def require_stable(rate: float, largest_eigenvalue: float) -> None:
         )
 
 
+def gains(eigenvalues: Floats, algorithm: Algorithm, ridge: float = 0.0) -> Floats:
+    """g(eigenvalue + ridge), for the whole of the `algorithm`."""
+    rates = eigenvalues + ridge
+    if isinstance(algorithm, GradientDescent):
+        require_stable(algorithm.rate, rates.max(initial=ridge))
+        if algorithm.steps is not None:
+            return descent_gain(rates, algorithm.rate, algorithm.steps)
+    return flow_gain(rates, algorithm.time if isinstance(algorithm, GradientFlow) else math.inf)
+
+
 class FrozenMoments(NamedTuple):
     """The ensemble at some test rows. Leading axes are those of the gains.
 
@@ -112,12 +122,7 @@ class Modes:
 
     def gains(self, algorithm: Algorithm, ridge: float = 0.0) -> Floats:
         """g(H + ridge) on each mode. For many times or ridges at once, call `flow_gain`."""
-        rates = self.rates + ridge
-        if isinstance(algorithm, GradientDescent):
-            require_stable(algorithm.rate, rates.max(initial=ridge))
-            if algorithm.steps is not None:
-                return descent_gain(rates, algorithm.rate, algorithm.steps)
-        return flow_gain(rates, algorithm.time if isinstance(algorithm, GradientFlow) else math.inf)
+        return gains(self.rates, algorithm, ridge)
 
     def moments(self, gains: Floats, amplitudes: Kernels) -> FrozenMoments:
         """At the test rows with these `amplitudes`, for `gains` of the shape (..., modes)."""

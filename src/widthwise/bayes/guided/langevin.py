@@ -31,6 +31,7 @@ from widthwise.simulate.sampling.target import Target
 from widthwise.simulate.work import nominal_seconds
 
 STEPS = 8  # in one compiled call
+# The figures below were settled against exact chains: `python -m validation.guided` checks them.
 FRICTION = 0.5
 BIAS = 0.03  # of predictions against those of exact chains, where `turn` is 1
 _FLOAT32_CONDITION = 1e6

@@ -15,7 +15,8 @@ from widthwise.core.quotes import Quote
 from widthwise.core.results import Posterior
 from widthwise.routes.route import A_DAY, PILOT_WORK, POLISHING_WORK, TOLERANCE, Demand, Route
 
-# Lengths count the calls of `Langevin.advance` that one chain makes.
+# Lengths count the calls of `Langevin.advance` that one chain makes. These figures trade work
+# against refusals, on the cases of `validation.guided` and `benchmarks.guided`.
 _FIRST_LENGTH, _LEAST_LENGTH, _AMPLE_LENGTH = 4, 8, 100
 _SHORTEST_TIME = 6.0  # the prior's own period: a shorter chain cannot show how it wanders
 # For a quote without draws: the error after a unit of time, and the step. Measured errors were

@@ -8,7 +8,7 @@ import numpy as np
 
 from widthwise.core.arrays import Floats
 from widthwise.networks.algorithms import Algorithm, DirectOptimization, GradientDescent
-from widthwise.training.frozen import descent_gain, flow_gain, require_stable
+from widthwise.training.frozen import descent_gain, flow_gain
 
 _TIME_CONSTANTS = 12.0  # of the slowest mode, which then keeps 6e-6 of its residual
 _FEWEST_OCTAVES = 2
@@ -28,15 +28,6 @@ class Interval(NamedTuple):
     gain: Floats
     relaxation: Floats
     centre: float
-
-
-def gains(rates: Floats, algorithm: Algorithm) -> Floats:
-    """That of the whole training."""
-    if isinstance(algorithm, GradientDescent):
-        require_stable(algorithm.rate, rates.max())
-        if algorithm.steps is not None:
-            return descent_gain(rates, algorithm.rate, algorithm.steps)
-    return flow_gain(rates, getattr(algorithm, "time", math.inf))
 
 
 def intervals(

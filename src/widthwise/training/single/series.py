@@ -9,9 +9,10 @@ from widthwise.core.arrays import Floats
 from widthwise.core.limits import require_memory
 from widthwise.networks.algorithms import DirectOptimization
 from widthwise.simulate.tiles import in_tiles
+from widthwise.training.frozen import gains
 from widthwise.training.projectors import projectors, unfitted_share
 from widthwise.training.single import jets
-from widthwise.training.single.intervals import gains, intervals
+from widthwise.training.single.intervals import intervals
 from widthwise.training.single.problem import SingleProblem
 
 TERMS = ("initial", "NTK", "dNTK", "ddNTK-I", "ddNTK-II")
