@@ -41,7 +41,7 @@ LONG = (
     "test_the_error_for_our_networks_falls_as_the_square_of_the_width",
     "test_matches_real_networks[mpg-gelu",
     "test_a_narrow_network_gains_on_the_infinite_width_choice_smoothly",
-    "test_each_coupling_matches_real_networks",
+    "test_the_generalization_error_is_that_of_real_networks",
 )
 
 

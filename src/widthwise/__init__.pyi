@@ -31,6 +31,7 @@ from .studies.advice.report import advise as advise
 from .studies.verification import verify as verify
 from .training.curve import training_curve as training_curve
 from .training.loss import expected_loss as expected_loss
+from .training.loss import generalization_error as generalization_error
 from .training.projectors import projectors as projectors
 from .training.single.network import SingleNetwork as SingleNetwork
 from .training.trained import trained as trained

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import widthwise as ww
+from widthwise.gaussian.neurons import mean_and_error
 from widthwise.layers import Conv, Dense, Flatten
 
 NET = ww.MLP(2, 96, "erf", weight_variance=1.5, bias_variance=0.1)
@@ -33,6 +34,38 @@ def test_the_limit_is_that_of_a_fit_at_each_time(curve, index):
         theirs = ww.expected_loss(fit, *table)
         assert ours.bias[index] == pytest.approx(theirs.bias, abs=1e-7)
         assert ours.variance[index] == pytest.approx(theirs.variance, abs=1e-7)
+    gap = ww.generalization_error(fit, *TRAIN, *TEST)
+    assert curve.infinite_generalization_error.total[index] == pytest.approx(gap.total, abs=1e-7)
+
+
+def test_the_generalization_error_compares_equal_numbers_of_rows(curve):
+    fit = ww.trained(NET, *TRAIN, algorithm=ww.GradientFlow(0.3), method="infinite")
+    repeated = (np.tile(each, (3, 1)) for each in TRAIN)
+    assert ww.generalization_error(fit, *TRAIN, *repeated) == pytest.approx((0, 0, 0), abs=1e-12)
+    np.testing.assert_allclose(
+        curve.generalization_error.total, curve.test.total - 8 / 7 * curve.train.total
+    )
+    assert ww.training_curve(NET, *TRAIN, TIMES, method="infinite").generalization_error is None
+    with pytest.raises(ww.InvalidInput, match="y_test has 1 outputs, but y has 2"):
+        ww.generalization_error(fit, *TRAIN, TEST[0], TEST[1][:, 0])
+
+
+def test_the_generalization_error_is_that_of_real_networks(seed):
+    """With one hidden layer, a network's start under the frozen NTK has the limit's mean loss."""
+    net, flow = NET.replace(depth=1, width=64), ww.GradientFlow(0.5)
+    theory, limit = (
+        ww.trained(net, *TRAIN, algorithm=flow, seed=seed, **keywords)
+        for keywords in ({"method": "first-order", "samples": 200_000}, {"method": "infinite"})
+    )
+    final, start = ww.simulate.trained(
+        net, *TRAIN, algorithm=flow, networks=8000, seed=seed
+    ).outputs(X)
+    frozen = start + limit.weights(X) @ (TRAIN[1] - start[:, :7])
+    signs = np.repeat([-8 / 7, 1], [7, 8])
+    each = np.sum((final - Y) ** 2 - (frozen - Y) ** 2, axis=2) @ signs / 2
+    measured, error = mean_and_error(each.reshape(-1, 2).mean(axis=1))  # networks come in pairs
+    finite, infinite = (ww.generalization_error(fit, *TRAIN, *TEST) for fit in (theory, limit))
+    assert abs(finite.total - infinite.total - measured) < 4 * error < abs(measured) / 2
 
 
 def test_theory_follows_real_networks_that_are_stopped_on_the_way(curve, seed):
@@ -40,14 +73,12 @@ def test_theory_follows_real_networks_that_are_stopped_on_the_way(curve, seed):
         NET, *TRAIN, TIMES, *TEST, method="simulated", tolerance=0.02, seed=seed
     )
     # The ensemble's mean is known far better than its variance, so its loss shows the correction.
-    left, before = (
-        np.linalg.norm(each.bias - real.test.bias) for each in (curve.test, curve.infinite_test)
-    )
-    assert left < before / 2
-    assert np.all(
-        np.abs(curve.train.total - real.train.total)
-        < 4 * (real.train.total_se + curve.train.total_se) + 1e-3
-    )
+    for name in ("train", "test"):
+        left, before = (
+            np.linalg.norm(getattr(curve, each).bias - getattr(real, name).bias)
+            for each in (name, f"infinite_{name}")
+        )
+        assert left < before / 2
 
 
 def test_any_network_has_a_curve(seed):
@@ -78,7 +109,11 @@ def test_bad_input_is_named(arguments, cause):
 
 def test_the_picture_shows_the_curves_own_losses(curve):
     lines = {line.get_label(): line for line in ww.plots.plot_training_curve(curve).lines}
-    assert len(lines) == 4
+    assert len(lines) == 5
+    gap = curve.generalization_error.total[[2, 1, 3]]
+    np.testing.assert_array_equal(
+        lines["generalisation error"].get_ydata(), np.where(gap > 0, gap, np.nan)
+    )
     np.testing.assert_array_equal(
         lines["test, finite width"].get_ydata(), curve.test.total[[2, 1, 3]]
     )

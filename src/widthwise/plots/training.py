@@ -9,9 +9,9 @@ from widthwise.training.loss import Loss
 
 
 def plot_training_curve(curve: TrainingCurve, ax: Axes | None = None) -> Axes:
-    """The curve's expected losses against time, with bands of two standard errors.
+    """The curve's expected losses and generalisation error, with bands of two standard errors.
 
-    Both axes are logarithmic, so the times 0 and infinity are left out.
+    Both axes are logarithmic, so the times 0 and infinity are left out, as is a negative error.
     """
     ax = ready(ax)
     shown = np.flatnonzero(np.isfinite(curve.times) & (curve.times > 0))
@@ -20,13 +20,17 @@ def plot_training_curve(curve: TrainingCurve, ax: Axes | None = None) -> Axes:
 
     def draw(loss: Loss | None, label: str, colour: str, style: str) -> None:
         if loss is not None:
-            error, band = loss.total[shown], 2 * loss.total_se[shown]
+            error = np.where(loss.total > 0, loss.total, np.nan)[shown]
+            band = 2 * loss.total_se[shown]
             ax.plot(
                 times, error, style, color=colour, label=label, lw=2.5 if colour == FINITE else 1
             )
             ax.fill_between(times, error - band, error + band, color=colour, alpha=0.2, lw=0)
 
-    if curve.method != "infinite":
+    if curve.method == "infinite":
+        draw(curve.generalization_error, "generalisation error", INFINITE, ":")
+    else:
+        draw(curve.generalization_error, "generalisation error", FINITE, ":")
         draw(curve.test, "test, finite width", FINITE, "-")
         draw(curve.train, "training, finite width", FINITE, "--")
     draw(curve.infinite_test, "test, infinite width", INFINITE, "-")

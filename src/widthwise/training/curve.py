@@ -17,7 +17,7 @@ from widthwise.networks.algorithms import GradientFlow
 from widthwise.networks.network import Network
 from widthwise.routes.route import BUDGET, as_demand
 from widthwise.training.frozen import FrozenFit
-from widthwise.training.loss import Loss, as_test_targets, losses_on_the_way
+from widthwise.training.loss import Loss, as_test_targets, loss_gap, losses_on_the_way
 from widthwise.training.problem import as_problem
 from widthwise.training.routes import solve
 
@@ -43,6 +43,19 @@ class TrainingCurve(NamedTuple):
     expansion_parameter: float
     error: Error
     considered: Considered
+
+    @property
+    def generalization_error(self) -> Loss | None:
+        """`test` less `train`, with the latter scaled to the number of test rows."""
+        return self._gap(self.test, self.train)
+
+    @property
+    def infinite_generalization_error(self) -> Loss | None:
+        """The same at infinite width."""
+        return self._gap(self.infinite_test, self.infinite_train)
+
+    def _gap(self, test: Loss | None, train: Loss) -> Loss | None:
+        return None if test is None else loss_gap(test, train, self.test_values / self.train_values)
 
 
 @in_float64

@@ -45,6 +45,29 @@ def expected_loss(fit: Fit, x_test: ArrayLike, y_test: ArrayLike) -> Loss:
     )
 
 
+def generalization_error(
+    fit: Fit, x: ArrayLike, y: ArrayLike, x_test: ArrayLike, y_test: ArrayLike
+) -> Loss:
+    """The expected test loss less the expected loss on the training rows `x` and `y`.
+
+    A loss is a sum over rows, so the training loss is first scaled to the number of test rows.
+    That changes nothing if there are as many of each, or if the training rows are fitted exactly.
+    """
+    x = as_rows(x)
+    y, x_test = as_targets(y, len(x)), as_rows(x_test, "x_test", x.shape[1:])
+    test = expected_loss(fit, x_test, as_test_targets(y_test, len(x_test), y[0].size))
+    return loss_gap(test, expected_loss(fit, x, y), len(x_test) / len(x))
+
+
+def loss_gap(test: Loss, train: Loss, scale: float) -> Loss:
+    """`test` less `scale` times `train`."""
+    return Loss(
+        test.bias - scale * train.bias,
+        test.variance - scale * train.variance,
+        test.total_se + scale * train.total_se,
+    )
+
+
 def losses_on_the_way(fit: Fit, x: Floats, y: Floats) -> Loss:
     """The expected loss on checked rows, at each time at which training was stopped."""
     y = y.reshape(len(y), -1)
