@@ -29,6 +29,7 @@ from .sklearn import load as load
 from .sklearn import save as save
 from .studies.advice.report import advise as advise
 from .studies.verification import verify as verify
+from .training.cumulants import trained_cumulants as trained_cumulants
 from .training.curve import training_curve as training_curve
 from .training.loss import expected_loss as expected_loss
 from .training.loss import generalization_error as generalization_error

@@ -5,16 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import widthwise as ww
-from validation.couplings import (
-    INPUTS,
-    SCALES,
-    differential_couplings,
-    discrepancy,
-    kernel_couplings,
-)
+from validation.couplings import INPUTS, SCALES
 
 NET = ww.MLP(2, (48, 64), "gelu", **SCALES)
-NEXT_ORDER = 0.12  # about 3 depth / width
 
 
 @pytest.fixture(scope="module")
@@ -22,18 +15,29 @@ def theory(seed):
     return ww.couplings(NET, INPUTS, seed=seed)
 
 
-@pytest.fixture(scope="module")
-def measured(seed):
-    return kernel_couplings(NET, INPUTS, 4000, seed) | differential_couplings(
-        NET, INPUTS, 10_000, seed
+def test_the_shifts_are_those_of_a_sine_network_that_is_solved_exactly():
+    """With two hidden layers, the means are products over the first one's neurons, at any width."""
+    n, x = 10_000, INPUTS[1:3]
+    net = ww.MLP(2, (n, 7), "sin", **SCALES)
+    cw, cb, rate, bias_rate, scale = SCALES.values()
+    nodes, weights = np.polynomial.hermite_e.hermegauss(80)
+    weights = np.outer(weights, weights).ravel() / (2 * np.pi)
+    z = np.linalg.cholesky(cb + cw * x @ x.T / 3) @ np.reshape(np.meshgrid(nodes, nodes), (2, -1))
+    (a, b), pulled = np.sin(z), np.prod(np.cos(z), axis=0) * (bias_rate + rate * x[0] @ x[1] / 3)
+    sines = slopes = 0
+    for sign in (-1, 1):  # sin a sin b and cos a cos b are sums of cos(a - b) and cos(a + b)
+        square = cw * (a + sign * b) ** 2 / n
+        one = weights * np.exp(-square / 2)
+        others = np.exp(-cb * (1 + sign) ** 2 / 2) * one.sum() ** (n - 1) / 2
+        sines -= sign * others * one.sum()
+        slopes += others * one @ (bias_rate + rate * a * b + cw * pulled * (1 - square))
+    exact = scale**2 * np.array([cb + cw * sines, bias_rate + rate * sines + cw * slopes])
+    found = ww.couplings(net, x)
+    assert_allclose(
+        [found.nngp_shift[0, 1], found.ntk_shift[0, 1]],
+        exact - [found.nngp[0, 1], found.ntk[0, 1]],
+        rtol=1e-3,
     )
-
-
-@pytest.mark.parametrize("name", "VDFABPQRSTU")
-def test_each_coupling_matches_real_networks(name, theory, measured):
-    tensor = getattr(theory, name)
-    off, error = discrepancy(measured[name], tensor if name in "VDFAB" else tensor[0, 1, 2, 3])
-    assert off < 3 * error + NEXT_ORDER < 0.4
 
 
 def test_relu_has_its_known_vertex_and_only_five_couplings(seed):

@@ -119,3 +119,12 @@ def test_errors_name_their_cause():
     ):
         with pytest.raises(ww.WidthwiseError, match=cause):
             call()
+
+
+def test_any_odd_activation_is_shaped_by_small_inputs():
+    """Inputs over sqrt(L), and the output times it, make each sine sqrt(L) sin(t / sqrt(L))."""
+    depth, x = 100, np.random.default_rng(0).standard_normal((4, 3))
+    net = ww.MLP(depth, None, "sin", weight_variance=1, bias_variance=0)
+    features = ww.studies.feature_map(ww.ShapedMLP(depth, psi=-0.5), x)
+    kernel = depth * ww.kernels(net, x / depth**0.5).nngp
+    np.testing.assert_allclose(kernel, features @ features.T, atol=1 / depth)

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 import widthwise as ww
-from validation.couplings import SCALES, TARGETS, TEST, TRAIN, algorithms, single_residuals
+from validation.couplings import SCALES
+from validation.end_of_training import TARGETS, TEST, TRAIN, algorithms, single_residuals
 from widthwise.training.single import series
 
 WEIGHTS = np.random.default_rng(0).standard_normal(8)

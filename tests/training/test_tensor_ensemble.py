@@ -7,15 +7,9 @@ from numpy.testing import assert_allclose
 import widthwise as ww
 from tests.cases import each_case, network_of
 from tests.margins import averaged, spread_over_errors
-from validation.couplings import (
-    SCALES,
-    TARGETS,
-    TEST,
-    TRAIN,
-    algorithms,
-    discrepancy,
-    ensemble_corrections,
-)
+from validation.couplings import SCALES
+from validation.end_of_training import TARGETS, TEST, TRAIN, algorithms, ensemble_corrections
+from validation.plain import discrepancy
 from widthwise.training.tensors.ensemble import MAX_ROWS, TensorEnsemble
 
 NET = ww.MLP(2, (32, 48), "erf", **SCALES)
@@ -53,13 +47,15 @@ def test_reference_ensembles(case, seed):
 
 
 def test_the_algorithm_leaves_its_mark_as_in_real_networks(seed):
-    rules = algorithms(NET, step=0.4)
-    descent, direct = (
-        ensemble_corrections(NET, rules[name], 1600, seed) for name in ("descent", "direct")
+    """The same networks under two algorithms differ by little but the rule, so few are enough."""
+    net = NET.replace(depth=1, width=512)  # the next order is under a standard error
+    (descent, one), (direct, other) = (
+        ensemble_corrections(net, 2 * TARGETS, algorithms(net, 1.0)[name], 4800, seed)
+        for name in ("descent", "direct")
     )
     for moment in ("mean", "covariance"):
-        off, error = discrepancy(*map(np.subtract, direct[moment], descent[moment]))
-        assert off < 3 * error + 0.2 < 0.8
+        off, error = discrepancy(direct[moment] - descent[moment], other[moment] - one[moment])
+        assert off < 4 * error < 0.35
 
 
 def test_standard_errors_are_the_spread_over_seeds(seed):

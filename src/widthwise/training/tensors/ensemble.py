@@ -23,6 +23,7 @@ from widthwise.prior.response import response
 from widthwise.routes.sampling import noise_and_correction
 from widthwise.training.frozen import FrozenMoments, Modes, kept_positive, step_share
 from widthwise.training.projectors import projectors, require_moving, require_smooth
+from widthwise.training.tensors.cumulants import higher_cumulants
 from widthwise.training.tensors.layers import SampledLayers
 from widthwise.training.tensors.terms import TERMS, RowTerms, Wick
 
@@ -30,6 +31,7 @@ MAX_ROWS = 40
 _FEWEST_POINTS, _MOST_POINTS = 256, 1 << 14
 _WORK = 3e-9  # nominal core-seconds for a point of each scramble, a layer and a row, over rows^3
 _MOST_WORK_A_ROW = 0.05
+_CUMULANT_WORK = 0.13  # nominal core-seconds for a test row: 4,096 points at 16 rows and depth 2
 _PROBES = 16
 _BLOCK_ENTRIES = 1 << 15
 
@@ -95,6 +97,21 @@ class TensorEnsemble(Fit):
     def mean(self, x_test: Floats) -> Floats:
         """The mean at checked rows, which has a value even where the variance is negative."""
         return self._marginals(x_test)[0].mean.reshape(len(x_test), *self._output_shape)
+
+    def higher_cumulants(self, x_test: Floats) -> Floats:
+        """The third and fourth at checked rows, as (scrambles, 2, rows, outputs)."""
+        size = len(self._x)
+        affordable = np.clip(_CUMULANT_WORK / self._row_work, _FEWEST_POINTS, _MOST_POINTS)
+        points = 1 << int(math.log2(affordable))
+        layers = SampledLayers(self.net, self._x, self._prior, x_test, points, self._seed)
+        weights, k = np.hsplit(self._frozen(layers)[1], 2)
+        z = projectors(self._modes.rates, self.algorithm)
+        # Each block takes the training rows' own tensors again, at the cost of a few test rows.
+        parts = [
+            higher_cumulants(layers.at(rows), self._modes, z, weights[rows], k[rows])
+            for rows in blocks(len(x_test), max(size, 16))
+        ]
+        return np.concatenate(parts, axis=2)
 
     def _sample(self, points: int) -> None:
         """Take the training rows' terms, and judge them at the probes."""

@@ -21,7 +21,7 @@ from widthwise.networks.mlp import MLP
 from widthwise.prior.coupling_table import Layer
 from widthwise.prior.response import LayerResponse, Response, diagonal_response, response
 
-_SETS = {"a": "train", "b": "train", "e": "train", "x": "test", "y": "others"}
+_SETS = dict.fromkeys("abed", "train") | {"x": "test", "y": "others"}
 
 
 class SampledLayers:

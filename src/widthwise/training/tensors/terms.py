@@ -25,8 +25,8 @@ _Request = tuple[str, str]
 _Parts = dict[str, Floats]
 
 _FLUCTUATION = ("NTK NTK", "xabe")
-_DNTK = {"A": ("dNTK f", "axbe"), "B": ("dNTK f", "xabe")}
-_DDNTK = {
+DNTK = {"A": ("dNTK f", "axbe"), "B": ("dNTK f", "xabe")}
+DDNTK = {
     "IA": ("ddNTK-I", "axbe"),
     "IB": ("ddNTK-I", "xabe"),
     "IIA": ("ddNTK-II", "abxe"),
@@ -38,8 +38,8 @@ _JITTER = ("NTK NTK", "xaeb")
 _COVARIANCE = {
     "jitter": [_JITTER],
     "frozen": [("f f NTK", "ebxa"), ("f f NTK", "xbea")],
-    "A": [_DNTK["A"], ("dNTK f", "aebx")],
-    "B": [_DNTK["B"], ("dNTK f", "eabx")],
+    "A": [DNTK["A"], ("dNTK f", "aebx")],
+    "B": [DNTK["B"], ("dNTK f", "eabx")],
 }
 _COVARIANCE_REQUESTS = [request for requests in _COVARIANCE.values() for request in requests]
 TERMS = ("NTK shift", "NTK fluctuation", "dNTK", "ddNTK")
@@ -77,7 +77,7 @@ class Wick:
 
     def row_terms(self, layers: Iterable[Layer], nngp_shift: Floats, ntk_shift: Floats) -> RowTerms:
         """All that has one leg x; the shifts are between those rows and the training rows."""
-        requests = [_FLUCTUATION, *_DDNTK.values(), *_COVARIANCE_REQUESTS]
+        requests = [_FLUCTUATION, *DDNTK.values(), *_COVARIANCE_REQUESTS]
         parts = self._correlators(layers, requests, "e")
         y, inverse = self._y, self._inverse
         cubic = self._cubic(parts)
@@ -87,7 +87,7 @@ class Wick:
                 ntk_shift @ self._basis * inverse,
                 -np.einsum("rxaae,a->rxe", self._loop(parts[_FLUCTUATION], "ab"), inverse)
                 * inverse,
-                sum(self._quadratic(parts[_DNTK[name]], getattr(self._z, name)) for name in _DNTK),
+                sum(self._quadratic(parts[DNTK[name]], getattr(self._z, name)) for name in DNTK),
                 np.tensordot(cubic, y @ y.T + self._outputs * self._nngp)
                 + 2 * np.einsum("rxabe,ab->rxe", cubic, self._nngp),
             ),
@@ -135,7 +135,7 @@ class Wick:
     def _cubic(self, parts: dict[_Request, _Parts]) -> Floats:
         """The coefficient of d_ai (d_b . d_e), symmetric in b and e."""
         cubic = np.zeros(parts[_FLUCTUATION]["a"].shape)
-        for name, request in _DDNTK.items():
+        for name, request in DDNTK.items():
             for axis, leg in enumerate("abe", start=2):
                 cubic += np.moveaxis(getattr(self._z, name) * parts[request][leg], axis, 2)
         return (cubic + cubic.swapaxes(3, 4)) / 2
