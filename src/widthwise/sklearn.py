@@ -26,7 +26,7 @@ import numbers
 import os
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -56,7 +56,12 @@ class _Estimator(BaseEstimator):
     _learning: str
     _saved: Saved
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Annotated[ArrayLike, "rows columns"],
+        y: Annotated[ArrayLike, "rows *outputs"],
+        sample_weight: Annotated[ArrayLike, "rows"] | None = None,
+    ) -> Self:
         """Learn from `X`, (rows, columns), and `y`. A weight of 2 is a row that occurs twice."""
         settings, frame = self._settings(), _as_frame(X)
         if y is None:
@@ -196,12 +201,18 @@ class _Trained(_Estimator):
 
 
 class _Regressor(MultiOutputMixin, RegressorMixin, _Estimator):
-    def predict(self, X: ArrayLike, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
+    def predict(
+        self, X: Annotated[ArrayLike, "rows columns"], return_std: bool = False
+    ) -> Annotated[Floats | tuple[Floats, Floats], "rows *outputs"]:
         """The mean and, with `return_std`, the standard deviation of a new observation."""
         new = self._predictive(X)
         return (new.mean, new.std) if return_std else new.mean
 
-    def predict_quantiles(self, X: ArrayLike, quantiles: ArrayLike = (0.025, 0.975)) -> Floats:
+    def predict_quantiles(
+        self,
+        X: Annotated[ArrayLike, "rows columns"],
+        quantiles: Annotated[ArrayLike, "*quantiles"] = (0.025, 0.975),
+    ) -> Annotated[Floats, "rows *outputs *quantiles"]:
         """Those of a new observation, along a last axis unless `quantiles` is one number."""
         levels = as_targets(np.ravel(quantiles), np.size(quantiles), "quantiles")
         if not ((levels > 0) & (levels < 1)).all():
@@ -209,7 +220,9 @@ class _Regressor(MultiOutputMixin, RegressorMixin, _Estimator):
         found = self._predictive(X).quantiles(levels)
         return found if np.ndim(quantiles) else found[..., 0]
 
-    def log_density(self, X: ArrayLike, y: ArrayLike) -> Floats:
+    def log_density(
+        self, X: Annotated[ArrayLike, "rows columns"], y: Annotated[ArrayLike, "rows *outputs"]
+    ) -> Annotated[Floats, "rows"]:
         """Of each row's `y`, in the targets' own units; several targets count as independent."""
         x = self._inputs(X)
         values = as_targets(y, len(x))
@@ -231,17 +244,21 @@ class _Regressor(MultiOutputMixin, RegressorMixin, _Estimator):
 
 
 class _Classifier(ClassifierMixin, _Estimator):
-    def predict_proba(self, X: ArrayLike) -> Floats:
+    def predict_proba(
+        self, X: Annotated[ArrayLike, "rows columns"]
+    ) -> Annotated[Floats, "rows classes"]:
         """Calibrated probabilities, in the order of `classes_`."""
         x = self._inputs(X)
         return self._saved.model.probabilities(x)
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
+    def predict(self, X: Annotated[ArrayLike, "rows columns"]) -> Annotated[np.ndarray, "rows"]:
         """The most probable label."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
-    def log_density(self, X: ArrayLike, y: ArrayLike) -> Floats:
+    def log_density(
+        self, X: Annotated[ArrayLike, "rows columns"], y: Annotated[ArrayLike, "rows"]
+    ) -> Annotated[Floats, "rows"]:
         """The log probability of each row's label; minus infinity for one that was never seen."""
         x, labels = self._inputs(X), column_or_1d(y)
         check_consistent_length(x, labels)

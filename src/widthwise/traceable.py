@@ -5,7 +5,7 @@ so where `widthwise.kernels` would refuse an input, they return infinity or NaN.
 """
 
 import functools
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +25,8 @@ __all__ = ["kernels", "log_evidence"]
 
 def kernels(
     net: Network,
-    x: ArrayLike,
-    x2: ArrayLike | None = None,
+    x: Annotated[ArrayLike, "rows *features"],
+    x2: Annotated[ArrayLike, "rows2 *features"] | None = None,
     *,
     weight_variance: ArrayLike | None = None,
     bias_variance: ArrayLike | None = None,
@@ -41,8 +41,8 @@ def kernels(
 
 def log_evidence(
     net: Network,
-    x: ArrayLike,
-    y: ArrayLike,
+    x: Annotated[ArrayLike, "rows *features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
     *,
     noise: ArrayLike,
     weight_variance: ArrayLike | None = None,

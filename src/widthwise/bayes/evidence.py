@@ -2,7 +2,7 @@
 
 import contextlib
 from concurrent.futures import Executor
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from numpy.typing import ArrayLike
 
@@ -32,8 +32,8 @@ class Evidence(NamedTuple):
 @in_float64
 def log_evidence(
     net: Network,
-    x: ArrayLike,
-    y: ArrayLike,
+    x: Annotated[ArrayLike, "rows *features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
     *,
     noise: float,
     budget: float = BUDGET,

@@ -1,6 +1,7 @@
 """The Bayesian posterior of a network: the front that checks input and lists the routes."""
 
 from concurrent.futures import Executor
+from typing import Annotated
 
 from numpy.typing import ArrayLike
 
@@ -29,8 +30,8 @@ METHODS = ("auto", "resummed", "first-order", "large-depth", "guided", "simulate
 @in_float64
 def posterior(
     net: Network,
-    x: ArrayLike,
-    y: ArrayLike,
+    x: Annotated[ArrayLike, "rows *features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
     *,
     noise: float,
     method: str = "auto",

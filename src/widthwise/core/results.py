@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,18 +33,18 @@ class Prediction:
         terms: Named parts that add up to `mean`, where the method has them.
     """
 
-    mean: Floats
-    variance: Floats
-    mean_se: Floats
-    variance_se: Floats
-    covariance: Floats | None
+    mean: Annotated[Floats, "test_rows *outputs"]
+    variance: Annotated[Floats, "test_rows *outputs"]
+    mean_se: Annotated[Floats, "test_rows *outputs"]
+    variance_se: Annotated[Floats, "test_rows *outputs"]
+    covariance: Annotated[Floats, "test_rows *outputs test_rows *outputs"] | None
     method: str
     expansion_parameter: float
     error: Error = UNKNOWN
-    terms: dict[str, Floats] = field(default_factory=dict)
+    terms: dict[str, Annotated[Floats, "test_rows *outputs"]] = field(default_factory=dict)
 
     @property
-    def std(self) -> Floats:
+    def std(self) -> Annotated[Floats, "test_rows *outputs"]:
         """The square root of `variance`."""
         return np.sqrt(self.variance)
 
@@ -117,7 +117,9 @@ class Fit(ABC):
         return [self._moments(x_test, False)]
 
     @in_float64
-    def predict(self, x_test: ArrayLike, *, covariance: bool = False) -> Prediction:
+    def predict(
+        self, x_test: Annotated[ArrayLike, "test_rows *features"], *, covariance: bool = False
+    ) -> Prediction:
         """Predict at the rows of `x_test`; `covariance=True` adds the covariance between them."""
         x_test = self._test_rows(x_test)
         rows = len(x_test)
@@ -146,7 +148,9 @@ class Fit(ABC):
         )
 
     @in_float64
-    def sample(self, x_test: ArrayLike, draws: int = 20, *, seed: int = 0) -> Floats:
+    def sample(
+        self, x_test: Annotated[ArrayLike, "test_rows *features"], draws: int = 20, *, seed: int = 0
+    ) -> Annotated[Floats, "draws test_rows *outputs"]:
         """Outputs of single networks at the rows of `x_test`, as (draws, *mean.shape).
 
         They are real networks' where the fit holds enough, and otherwise Gaussian with the

@@ -1,6 +1,7 @@
 """Predictions beside what was observed."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,11 +13,11 @@ _MOST_POINTS = 2000
 
 
 def plot_predictions(
-    mean: ArrayLike,
-    std: ArrayLike,
-    observed: ArrayLike | None = None,
+    mean: Annotated[ArrayLike, "rows"],
+    std: Annotated[ArrayLike, "rows"],
+    observed: Annotated[ArrayLike, "rows"] | None = None,
     *,
-    interval: ArrayLike | None = None,
+    interval: Annotated[ArrayLike, "rows 2"] | None = None,
     name: str = "target",
     ax: Axes | None = None,
 ) -> Axes:
@@ -41,9 +42,9 @@ def plot_predictions(
 
 
 def plot_probabilities(
-    probabilities: ArrayLike,
-    classes: Sequence | np.ndarray,
-    observed: ArrayLike | None = None,
+    probabilities: Annotated[ArrayLike, "rows classes"],
+    classes: Annotated[Sequence | np.ndarray, "classes"],
+    observed: Annotated[ArrayLike, "rows"] | None = None,
     *,
     ax: Axes | None = None,
 ) -> Axes:

@@ -1,5 +1,7 @@
 """A prediction along one input."""
 
+from typing import Annotated
+
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
@@ -15,12 +17,12 @@ _MARGIN = 0.15  # of the data's range, on each side
 
 def plot_slice(
     fit: Fit,
-    x: ArrayLike,
-    y: ArrayLike | None = None,
+    x: Annotated[ArrayLike, "rows features"],
+    y: Annotated[ArrayLike, "rows *outputs"] | None = None,
     *,
     feature: int = 0,
     output: int = 0,
-    through: ArrayLike | None = None,
+    through: Annotated[ArrayLike, "features"] | None = None,
     draws: int = 10,
     seed: int = 0,
     ax: Axes | None = None,

@@ -1,6 +1,7 @@
 """The couplings: all that a network at initialisation adds to its kernels at order 1/width."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,10 +44,10 @@ class Couplings:
         nngp_shift, ntk_shift: What finite width adds to their means.
     """
 
-    nngp: Floats
-    ntk: Floats
-    nngp_shift: Floats
-    ntk_shift: Floats
+    nngp: Annotated[Floats, "rows rows"]
+    ntk: Annotated[Floats, "rows rows"]
+    nngp_shift: Annotated[Floats, "rows rows"]
+    ntk_shift: Annotated[Floats, "rows rows"]
     _estimates: dict[str, tuple[Floats, Floats]]
 
     V = _tensor("V", "The four-point vertex: the covariance of the kernel's entries 12 and 34.")
@@ -69,7 +70,7 @@ class Couplings:
     def __getitem__(self, name: str) -> Floats:
         return self._estimate(name)[0]
 
-    def standard_error(self, name: str) -> Floats:
+    def standard_error(self, name: str) -> Annotated[Floats, "rows rows rows rows"]:
         """The sampling error of each entry of a coupling."""
         return self._estimate(name)[1]
 
@@ -88,7 +89,7 @@ class Couplings:
 
 
 @in_float64
-def couplings(net: MLP, x: ArrayLike, *, seed: int = 0) -> Couplings:
+def couplings(net: MLP, x: Annotated[ArrayLike, "rows features"], *, seed: int = 0) -> Couplings:
     """The couplings of the output for a few rows `x`; time and memory grow as rows^4.
 
     Raises:

@@ -3,7 +3,7 @@
 import functools
 import math
 from concurrent.futures import Executor
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,8 +27,8 @@ _SURELY_FITS = 2**20
 class Kernels(NamedTuple):
     """The covariance of the outputs at initialisation, and the neural tangent kernel."""
 
-    nngp: Floats
-    ntk: Floats
+    nngp: Annotated[Floats, "rows rows2"]
+    ntk: Annotated[Floats, "rows rows2"]
 
 
 class LayerKernels(NamedTuple):
@@ -41,7 +41,11 @@ class LayerKernels(NamedTuple):
 
 
 def kernels(
-    net: Network, x: ArrayLike, x2: ArrayLike | None = None, *, executor: Executor | None = None
+    net: Network,
+    x: Annotated[ArrayLike, "rows *features"],
+    x2: Annotated[ArrayLike, "rows2 *features"] | None = None,
+    *,
+    executor: Executor | None = None,
 ) -> Kernels:
     """The infinite-width kernels between the rows of `x` and those of `x2` (by default, `x`).
 

@@ -4,6 +4,7 @@ import functools
 import math
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -39,14 +40,14 @@ class PriorDraws:
         ntk: (networks, rows, outputs, rows, outputs), if it was asked for.
     """
 
-    outputs: Floats
-    kernels: Floats
-    ntk: Floats | None = None
+    outputs: Annotated[Floats, "networks rows outputs"]
+    kernels: Annotated[Floats, "networks layers rows rows"]
+    ntk: Annotated[Floats, "networks rows outputs rows outputs"] | None = None
 
 
 def prior(
     net: Network,
-    x: ArrayLike,
+    x: Annotated[ArrayLike, "rows *features"],
     *,
     networks: int = 1000,
     outputs: int | None = None,

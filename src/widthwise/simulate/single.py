@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from dataclasses import dataclass
+from typing import Annotated
 
 import jax
 import numpy as np
@@ -60,21 +61,25 @@ class RealNetwork:
     parameters: list[Stack]
     weights: list[Stack]
 
-    def apply(self, parameters: list[Stack], x: Array) -> Array:
+    def apply(
+        self, parameters: list[Stack], x: Annotated[Array, "rows *features"]
+    ) -> Annotated[Array, "rows outputs"]:
         """The outputs at other parameters. JAX can trace it, in the caller's precision."""
         change = self.model.rated(moved(parameters, self.parameters, -1.0), 0.5)
         with jax.default_matmul_precision("highest"):
             return self.model(moved(self.weights, change), jax.numpy.asarray(x))
 
     @in_float64
-    def __call__(self, x: ArrayLike) -> Floats:
+    def __call__(
+        self, x: Annotated[ArrayLike, "rows *features"]
+    ) -> Annotated[Floats, "rows outputs"]:
         outputs = functools.partial(_forward, self.model, jax.device_put(self.weights))
         return in_tiles(outputs, as_rows(x, shape=self.shape), axis=0, row_size=self.model.values)
 
     def train(
         self,
-        x: ArrayLike,
-        y: ArrayLike,
+        x: Annotated[ArrayLike, "rows *features"],
+        y: Annotated[ArrayLike, "rows *outputs"],
         algorithm: Algorithm | None = None,
         *,
         ridge: float = 0.0,

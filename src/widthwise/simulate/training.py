@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,8 +33,8 @@ _RETRAINED_SHARE, _FEWEST_RETRAINED, _MOST_RETRAINED = 1 / 16, 4, 32
 
 def trained(
     net: Network,
-    x: ArrayLike,
-    y: ArrayLike,
+    x: Annotated[ArrayLike, "rows *features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
     *,
     algorithm: Algorithm | None = None,
     ridge: float = 0.0,
@@ -88,8 +88,8 @@ def trained(
 
 def trained_work(
     net: Network,
-    x: ArrayLike,
-    y: ArrayLike,
+    x: Annotated[ArrayLike, "rows *features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
     *,
     algorithm: Algorithm | None = None,
     ridge: float = 0.0,

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
+from typing import Annotated
 
 from numpy.typing import ArrayLike
 
@@ -28,7 +29,7 @@ class SingleVerification:
         seconds: The wall time of each method and of "real", with any compilation.
     """
 
-    initial: Floats
+    initial: Annotated[Floats, "test_rows *outputs"]
     theories: dict[str, Prediction]
     refusals: dict[str, str]
     real: Prediction

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -73,7 +73,7 @@ class Verification:
     def theories(self) -> dict[str, Prediction]:
         return {"infinite": self.infinite} | ({"finite": self.finite} if self.finite else {})
 
-    def differences(self, theory: str) -> tuple[Floats, Floats]:
+    def differences(self, theory: str) -> Annotated[tuple[Floats, Floats], "test_rows *outputs"]:
         """The "infinite" or "finite" mean and variance less the real ones, in standard errors."""
         own, real = self.theories[theory], self.real
         # Where networks fit a row exactly, their errors vanish and only their precision is left.
@@ -130,9 +130,9 @@ class Verification:
 
 def verify(
     net: Network | SingleNetwork,
-    x: ArrayLike,
-    y: ArrayLike,
-    x_test: ArrayLike,
+    x: Annotated[ArrayLike, "rows *features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
+    x_test: Annotated[ArrayLike, "test_rows *features"],
     *,
     noise: float | None = None,
     algorithm: Algorithm | None = None,

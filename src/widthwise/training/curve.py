@@ -2,7 +2,7 @@
 
 import dataclasses
 from concurrent.futures import Executor
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,7 +32,7 @@ class TrainingCurve(NamedTuple):
         method, expansion_parameter, error, considered: As for a fit, at the worst of the times.
     """
 
-    times: Floats
+    times: Annotated[Floats, "times"]
     train: Loss
     test: Loss | None
     infinite_train: Loss
@@ -61,11 +61,11 @@ class TrainingCurve(NamedTuple):
 @in_float64
 def training_curve(
     net: Network,
-    x: ArrayLike,
-    y: ArrayLike,
-    times: ArrayLike,
-    x_test: ArrayLike | None = None,
-    y_test: ArrayLike | None = None,
+    x: Annotated[ArrayLike, "rows *features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
+    times: Annotated[ArrayLike, "times"],
+    x_test: Annotated[ArrayLike, "test_rows *features"] | None = None,
+    y_test: Annotated[ArrayLike, "test_rows *outputs"] | None = None,
     *,
     ridge: float = 0.0,
     method: str = "auto",

@@ -1,6 +1,6 @@
 """The loss that one network of an ensemble is expected to have, split into bias and variance."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,7 +30,11 @@ class Loss(NamedTuple):
         return self.bias + self.variance
 
 
-def expected_loss(fit: Fit, x_test: ArrayLike, y_test: ArrayLike) -> Loss:
+def expected_loss(
+    fit: Fit,
+    x_test: Annotated[ArrayLike, "test_rows *features"],
+    y_test: Annotated[ArrayLike, "test_rows *outputs"],
+) -> Loss:
     """The expected loss on these rows, for any fit: by theory or from real networks.
 
     The rows share their samples, so `total_se` is a bound: it lets all their errors add up.

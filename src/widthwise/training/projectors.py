@@ -10,7 +10,7 @@ where dH is the dNTK, and I and II are the ddNTKs. Roberts and Yaida expand in -
 three-index projectors have the opposite sign.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,15 +35,17 @@ _CONVERGED = 1e-4
 class Projectors(NamedTuple):
     """Z_A and Z_B over two eigenvectors, and Z_IA, Z_IB, Z_IIA and Z_IIB over three."""
 
-    A: Floats
-    B: Floats
-    IA: Floats
-    IB: Floats
-    IIA: Floats
-    IIB: Floats
+    A: Annotated[Floats, "modes modes"]
+    B: Annotated[Floats, "modes modes"]
+    IA: Annotated[Floats, "modes modes modes"]
+    IB: Annotated[Floats, "modes modes modes"]
+    IIA: Annotated[Floats, "modes modes modes"]
+    IIB: Annotated[Floats, "modes modes modes"]
 
 
-def projectors(eigenvalues: ArrayLike, algorithm: Algorithm | None = None) -> Projectors:
+def projectors(
+    eigenvalues: Annotated[ArrayLike, "modes"], algorithm: Algorithm | None = None
+) -> Projectors:
     """The projectors for the positive eigenvalues of a training NTK; by default, of gradient flow.
 
     Raises:

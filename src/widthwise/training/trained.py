@@ -1,6 +1,7 @@
 """The ensemble at the end of training."""
 
 from concurrent.futures import Executor
+from typing import Annotated
 
 from numpy.typing import ArrayLike
 
@@ -18,8 +19,8 @@ from widthwise.training.routes import solve
 @in_float64
 def trained(
     net: Network,
-    x: ArrayLike,
-    y: ArrayLike,
+    x: Annotated[ArrayLike, "rows *features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
     *,
     algorithm: Algorithm | None = None,
     ridge: float = 0.0,

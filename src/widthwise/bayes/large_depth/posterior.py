@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,8 +32,8 @@ _SAFE_GROWTH, _TERM_ROUNDING = 1e8, 1e-3
 class HigherCumulants(NamedTuple):
     """The predictive's third and fourth cumulants, in the form of the targets."""
 
-    third: Floats
-    fourth: Floats
+    third: Annotated[Floats, "test_rows *outputs"]
+    fourth: Annotated[Floats, "test_rows *outputs"]
 
 
 class LargeDepth(TheoryPosterior):
@@ -75,7 +75,9 @@ class LargeDepth(TheoryPosterior):
         self._test_features(x_test)  # the remedy for a blow-up must cover every block of rows
         return super().predict(x_test, covariance=covariance)
 
-    def higher_cumulants(self, x_test: ArrayLike) -> HigherCumulants:
+    def higher_cumulants(
+        self, x_test: Annotated[ArrayLike, "test_rows features"]
+    ) -> HigherCumulants:
         """How far each predictive is from a Gaussian. Both are of first order in 1/width."""
         features = self._test_features(x_test)
         parts = [

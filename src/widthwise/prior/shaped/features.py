@@ -9,7 +9,7 @@ an error of order 1/depth.
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -68,7 +68,9 @@ def psi_hat(net: ShapedMLP) -> float:
     return net.psi * float(exprel(2 * net.eta))
 
 
-def feature_map(net: ShapedMLP, x: ArrayLike, name: str = "x") -> Floats:
+def feature_map(
+    net: ShapedMLP, x: Annotated[ArrayLike, "rows features"], name: str = "x"
+) -> Annotated[Floats, "rows features"]:
     """x_hat = e^eta (1 - 2 psi_hat |x|^2 / N_0)^(-1/2) x / sqrt(N_0), times `output_scale` (2.13).
 
     Its Gram matrix is the limit of the network's NNGP kernel as the depth grows.

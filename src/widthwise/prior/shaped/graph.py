@@ -7,7 +7,7 @@ depth / width; its errors are of order 1/depth and depth / width^2.
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,15 +37,20 @@ class RandomGraphs(NamedTuple):
 
     moment: float
     moment_se: float
-    values: Floats
-    edges: np.ndarray
-    loops: np.ndarray
-    shuffles: np.ndarray
+    values: Annotated[Floats, "samples"]
+    edges: Annotated[np.ndarray, "samples edges 2"]
+    loops: Annotated[np.ndarray, "samples"]
+    shuffles: Annotated[np.ndarray, "samples"]
 
 
 @refusing_overflow()
 def graph_process(
-    net: ShapedMLP, x: ArrayLike, pairs: ArrayLike, *, samples: int = 100_000, seed: int = 0
+    net: ShapedMLP,
+    x: Annotated[ArrayLike, "rows features"],
+    pairs: Annotated[ArrayLike, "pairs 2"],
+    *,
+    samples: int = 100_000,
+    seed: int = 0,
 ) -> RandomGraphs:
     """Definition 2.1, as an estimate of the mean product of the random kernel at `pairs` (2.22).
 

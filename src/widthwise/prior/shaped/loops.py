@@ -1,6 +1,6 @@
 """The self-loops at one vertex of the graph process, at large depth (Proposition 4.1)."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,14 +26,16 @@ class LoopStatistics(NamedTuple):
         mean_squared_loops: That of E[w q^s_0 s_l^2] (4.5).
     """
 
-    weight: Floats
-    loops: Floats
-    mean_loops: Floats
-    mean_squared_loops: Floats
+    weight: Annotated[Floats, "rows"]
+    loops: Annotated[Floats, "rows depth+1"]
+    mean_loops: Annotated[Floats, "rows"]
+    mean_squared_loops: Annotated[Floats, "rows"]
 
 
 @refusing_overflow()
-def self_loop_statistics(net: ShapedMLP, x: ArrayLike) -> LoopStatistics:
+def self_loop_statistics(
+    net: ShapedMLP, x: Annotated[ArrayLike, "rows features"]
+) -> LoopStatistics:
     """Proposition 4.1, for each row of `x`.
 
     Under the weight, s_0 has the terms of the series of (1 - 2 u)^(-1/2), with u = psi_hat q, and

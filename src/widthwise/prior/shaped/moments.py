@@ -13,7 +13,7 @@ vertex with s self-loops where there are s^2 + s.
 
 import itertools
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,7 +39,9 @@ def as_pairs(pairs: Any, rows: int) -> np.ndarray:
 
 
 @refusing_overflow()
-def prior_moment(net: ShapedMLP, x: ArrayLike, pairs: ArrayLike) -> float:
+def prior_moment(
+    net: ShapedMLP, x: Annotated[ArrayLike, "rows features"], pairs: Annotated[ArrayLike, "pairs 2"]
+) -> float:
     """The mean over networks of the product of the random kernel's entries at `pairs` (3.8).
 
     The random kernel is the covariance of the output, given the hidden weights.
@@ -55,7 +57,9 @@ def prior_moment(net: ShapedMLP, x: ArrayLike, pairs: ArrayLike) -> float:
 
 
 @refusing_overflow()
-def prior_characteristic(net: ShapedMLP, x: ArrayLike, t: ArrayLike) -> float:
+def prior_characteristic(
+    net: ShapedMLP, x: Annotated[ArrayLike, "rows features"], t: Annotated[ArrayLike, "rows"]
+) -> float:
     """E exp(i t.f(x)) = E exp(-t.(K + dK) t / 2) under the prior (Corollaries 3.2 and 4.2)."""
     features, lam = feature_map(net, x), strengths(net)
     if (t := as_targets(t, len(features), "t")).ndim != 1:

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,8 +41,8 @@ _REMEDY = "use more noise, fewer rows or a wider network, or set output_scale ne
 
 def posterior(
     net: Network,
-    x: ArrayLike,
-    y: ArrayLike,
+    x: Annotated[ArrayLike, "rows *features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
     *,
     noise: float,
     draws: int = 1000,
@@ -74,7 +75,13 @@ def posterior(
 
 
 def posterior_work(
-    net: Network, x: ArrayLike, y: ArrayLike, *, noise: float, draws: int = 1000, chains: int = 4
+    net: Network,
+    x: Annotated[ArrayLike, "rows *features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
+    *,
+    noise: float,
+    draws: int = 1000,
+    chains: int = 4,
 ) -> float:
     """Roughly the core-seconds that `posterior` needs, from sizes and the noise alone."""
     net, x = as_network(net), as_rows(x)

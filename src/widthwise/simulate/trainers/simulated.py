@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,8 +27,8 @@ class Outputs(NamedTuple):
     Networks 2 i and 2 i + 1 are a mirrored pair; pairs are independent.
     """
 
-    trained: Floats
-    initial: Floats
+    trained: Annotated[Floats, "networks test_rows *outputs"]
+    initial: Annotated[Floats, "networks test_rows *outputs"]
 
 
 class SimulatedEnsemble(SimulatedFit, PairEnsemble):
@@ -44,7 +44,7 @@ class SimulatedEnsemble(SimulatedFit, PairEnsemble):
         super().__init__(pairs, x, y, executor)
         self._gains, self._probes = gains, probe_rows(x)
 
-    def outputs(self, x_test: ArrayLike) -> Outputs:
+    def outputs(self, x_test: Annotated[ArrayLike, "test_rows *features"]) -> Outputs:
         """Every network's own output at the rows of `x_test`, after training and before."""
         x_test = as_rows(x_test, "x_test", self._row_shape)
         found = self._without_twins(x_test, self._batches)

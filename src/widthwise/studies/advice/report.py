@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,8 +34,8 @@ LEGEND = (
 
 def advise(
     net: MLP,
-    x: ArrayLike,
-    y: ArrayLike,
+    x: Annotated[ArrayLike, "rows features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
     *,
     noise: float | None = None,
     activations: Sequence[Any] = ("linear", "relu", "erf", "gelu"),

@@ -1,7 +1,7 @@
 """What depth does to a Bayesian network, in a few numbers (Hanin and Zlokapa, sections 1 and 6)."""
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,7 +47,9 @@ def nonlinear_constant(net: ShapedMLP) -> float:
     return 2 * _unit_strengths(net).lam2
 
 
-def linearity_criterion(x: ArrayLike, net: ShapedMLP | None = None) -> float:
+def linearity_criterion(
+    x: Annotated[ArrayLike, "rows features"], net: ShapedMLP | None = None
+) -> float:
     """tr(Sigma^2) / tr(Sigma)^2 (1.7), for the second moments Sigma of the features of `x`.
 
     It is one over the number of directions that the rows really use. Near 0 they are almost
@@ -62,7 +64,13 @@ def linearity_criterion(x: ArrayLike, net: ShapedMLP | None = None) -> float:
     return float(np.vdot(gram, gram) / np.trace(gram) ** 2)
 
 
-def depth_gain(net: ShapedMLP, x: ArrayLike, y: ArrayLike, *, noise: float) -> DepthGain:
+def depth_gain(
+    net: ShapedMLP,
+    x: Annotated[ArrayLike, "rows features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
+    *,
+    noise: float,
+) -> DepthGain:
     """d log Z / d(L / N) by the full first-order formula, whatever the network's own L / N."""
     problem = as_problem(as_shaped(net), x, y, noise)
     return gain_on_features(net, feature_map(net, problem.x), problem.targets, problem.noise)
@@ -76,7 +84,12 @@ def gain_on_features(net: ShapedMLP, features: Floats, targets: Floats, noise: f
 
 
 def predictive_cumulants(
-    net: ShapedMLP, x: ArrayLike, y: ArrayLike, x_test: ArrayLike, *, noise: float
+    net: ShapedMLP,
+    x: Annotated[ArrayLike, "rows features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
+    x_test: Annotated[ArrayLike, "test_rows features"],
+    *,
+    noise: float,
 ) -> HigherCumulants:
     """The third and fourth cumulants of the predictive, at first order (Proposition 5.2)."""
     return LargeDepth(as_problem(net, x, y, noise)).higher_cumulants(x_test)

@@ -1,6 +1,7 @@
 """The surface onto which a deep shaped network maps its inputs (Hanin and Zlokapa, Figure 1)."""
 
 import math
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +19,9 @@ def curvature(net: ShapedMLP) -> float:
 
 
 @refusing_overflow()
-def lift(net: ShapedMLP, x: ArrayLike) -> Floats:
+def lift(
+    net: ShapedMLP, x: Annotated[ArrayLike, "rows features"]
+) -> Annotated[Floats, "rows features+1"]:
     """Rows (height, x_hat) on the surface height^2 + curvature |x_hat|^2 = 1.
 
     Each is where the ray from the origin through (1, x / sqrt(N_0)) meets the surface, once x is
@@ -30,7 +33,9 @@ def lift(net: ShapedMLP, x: ArrayLike) -> Floats:
 
 
 @refusing_overflow()
-def inverse_feature_map(net: ShapedMLP, features: ArrayLike) -> Floats:
+def inverse_feature_map(
+    net: ShapedMLP, features: Annotated[ArrayLike, "rows features"]
+) -> Annotated[Floats, "rows features"]:
     """The inputs whose `feature_map` is `features`.
 
     Raises:

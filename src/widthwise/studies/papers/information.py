@@ -6,6 +6,7 @@ from network to network, of the output's variance G. Like our couplings it inclu
 
 import functools
 import math
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -26,21 +27,25 @@ _DEEP = 8192
 _NEAR_ORIGIN = 0.02
 
 
-def entropy(neurons: int, vertex: ArrayLike, variance: float = 1.0) -> Floats:
+def entropy(
+    neurons: int, vertex: Annotated[ArrayLike, "*any"], variance: float = 1.0
+) -> Annotated[Floats, "*any"]:
     """The entropy, in nats, of outputs of that `variance`, to third order in the vertex ratio."""
     m, v = as_count(neurons, "neurons"), _as_ratios(vertex)
     gaussian = m / 2 * math.log(2 * math.pi * math.e * as_number(variance, "variance", above=0))
     return gaussian - (m**2 + 2 * m) * v**2 / 16 + (m**3 + 10 * m**2 + 16 * m) * v**3 / 48
 
 
-def mutual_information(neurons: int, others: int, vertex: ArrayLike) -> Floats:
+def mutual_information(
+    neurons: int, others: int, vertex: Annotated[ArrayLike, "*any"]
+) -> Annotated[Floats, "*any"]:
     """The information, in nats, that two groups of outputs share, to third order likewise."""
     m1, m2, v = as_count(neurons, "neurons"), as_count(others, "others"), _as_ratios(vertex)
     return m1 * m2 * (v**2 / 8 - (20 + 3 * (m1 + m2)) * v**3 / 48)
 
 
 @in_float64
-def vertex_ratios(net: MLP, mean_square: float = 1.0) -> Floats:
+def vertex_ratios(net: MLP, mean_square: float = 1.0) -> Annotated[Floats, "depth"]:
     """The vertex ratio of `net` cut off after each hidden layer; the last is its own.
 
     `mean_square` is that of the input's features. Residual connections are allowed.

@@ -5,7 +5,7 @@ P^`alignment`, and the noise is P^(1 - `coldness`), since its B = P / noise is P
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,22 +30,22 @@ class PhaseDiagram(NamedTuple):
             Where k^alpha > B, the loss is B^3 k^(-2 alpha) and not B, as the paper has it.
     """
 
-    gain: Floats
-    rising: Floats
-    falling: Floats
+    gain: Annotated[Floats, "alignments exponents"]
+    rising: Annotated[Floats, "alignments exponents"]
+    falling: Annotated[Floats, "alignments exponents"]
 
 
 class NoiseSweep(NamedTuple):
     """For each noise, the log evidence and the posterior's mean squared error on the test rows."""
 
-    log_evidence: Floats
-    error: Floats
+    log_evidence: Annotated[Floats, "noises"]
+    error: Annotated[Floats, "noises"]
 
 
 def phase_diagram(
     net: ShapedMLP,
-    exponents: ArrayLike,
-    alignments: ArrayLike,
+    exponents: Annotated[ArrayLike, "exponents"],
+    alignments: Annotated[ArrayLike, "alignments"],
     *,
     rows: int = 200,
     coldness: float = math.inf,
@@ -83,11 +83,11 @@ def phase_diagram(
 
 def noise_sweep(
     net: ShapedMLP,
-    x: ArrayLike,
-    y: ArrayLike,
-    x_test: ArrayLike,
-    y_test: ArrayLike,
-    noises: ArrayLike,
+    x: Annotated[ArrayLike, "rows features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
+    x_test: Annotated[ArrayLike, "test_rows features"],
+    y_test: Annotated[ArrayLike, "test_rows *outputs"],
+    noises: Annotated[ArrayLike, "noises"],
 ) -> NoiseSweep:
     """Evidence and error at large depth (6.8 to 6.10). If no noise is best, overfitting is benign.
 

@@ -6,7 +6,7 @@ variance `label_noise`.
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,10 +25,10 @@ _MEDIAN_CHI_SQUARED = 0.4549364231
 class PowerLawData(NamedTuple):
     """Training rows, and test rows with their noise-free targets."""
 
-    x: Floats
-    y: Floats
-    x_test: Floats
-    y_test: Floats
+    x: Annotated[Floats, "rows features"]
+    y: Annotated[Floats, "rows"]
+    x_test: Annotated[Floats, "test_rows features"]
+    y_test: Annotated[Floats, "test_rows"]
 
 
 class PowerLawFit(NamedTuple):
@@ -89,7 +89,11 @@ def power_law_data(
 
 
 @refusing_overflow()
-def fit_power_law(x: ArrayLike, y: ArrayLike, net: ShapedMLP | None = None) -> PowerLawFit:
+def fit_power_law(
+    x: Annotated[ArrayLike, "rows features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
+    net: ShapedMLP | None = None,
+) -> PowerLawFit:
     """Fit the model to the features of `x` under `net`, or to `x` itself. Nothing is centred."""
     features = features_of(x, net)
     rows = len(features)

@@ -4,7 +4,7 @@ They explain what `method="large-depth"` computes in full at the same cost. The 
 `bayes.large_depth.evidence`; as in the paper, there is one output.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,12 +23,18 @@ _BLOCK_ROWS = 1024
 class LeadingPrediction(NamedTuple):
     """The predictive mean and variance to leading order in L P / N, each shaped (rows,)."""
 
-    mean: Floats
-    variance: Floats
+    mean: Annotated[Floats, "test_rows"]
+    variance: Annotated[Floats, "test_rows"]
 
 
 @refusing_overflow()
-def self_averaged_evidence(net: ShapedMLP, x: ArrayLike, y: ArrayLike, *, noise: float) -> float:
+def self_averaged_evidence(
+    net: ShapedMLP,
+    x: Annotated[ArrayLike, "rows features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
+    *,
+    noise: float,
+) -> float:
     """The log evidence of Propositions 6.1 (no noise) and 6.7, with every constant.
 
         log Normal(y; 0, K + noise I) + lam0 (sum h)^2 / 4 + lam2 sum K^2 * (h h^T - M * f f^T)
@@ -44,7 +50,10 @@ def self_averaged_evidence(net: ShapedMLP, x: ArrayLike, y: ArrayLike, *, noise:
 
 @refusing_overflow()
 def self_averaged_prediction(
-    net: ShapedMLP, x: ArrayLike, y: ArrayLike, x_test: ArrayLike
+    net: ShapedMLP,
+    x: Annotated[ArrayLike, "rows features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
+    x_test: Annotated[ArrayLike, "test_rows features"],
 ) -> LeadingPrediction:
     """Proposition 6.2, without noise. With a = M k, and e(x) = 2 lam2 sum_b K(x, b)^2 h_b:
 
@@ -70,7 +79,11 @@ def self_averaged_prediction(
     return LeadingPrediction(mean, variance)
 
 
-def data_dependent_features(net: ShapedMLP, x: ArrayLike, x2: ArrayLike | None = None) -> Floats:
+def data_dependent_features(
+    net: ShapedMLP,
+    x: Annotated[ArrayLike, "rows features"],
+    x2: Annotated[ArrayLike, "rows2 features"] | None = None,
+) -> Annotated[Floats, "rows2 features"]:
     """(1 - c (L P / N) x_hat.Sigma x_hat) x_hat (1.8), for the rows of `x2`, or else of `x`.
 
     Sigma is the second moment of the features of the training rows `x`. Noise-free regression with

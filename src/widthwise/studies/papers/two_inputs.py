@@ -1,6 +1,6 @@
 """Interpolation and extrapolation: what a network trained on two inputs predicts on their line."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,21 +32,21 @@ class Interpolation(NamedTuple):
         linear, cubic: The parts of the 1/width correction of those degrees in the targets.
     """
 
-    mean: Floats
-    infinite: Floats
-    straight: Floats
-    bend: Floats
-    twist: Floats
+    mean: Annotated[Floats, "positions"]
+    infinite: Annotated[Floats, "positions"]
+    straight: Annotated[Floats, "positions"]
+    bend: Annotated[Floats, "positions"]
+    twist: Annotated[Floats, "positions"]
     curvature: float
-    linear: Floats
-    cubic: Floats
+    linear: Annotated[Floats, "positions"]
+    cubic: Annotated[Floats, "positions"]
 
 
 def interpolation(
     net: MLP,
-    x: ArrayLike,
-    y: ArrayLike,
-    positions: ArrayLike,
+    x: Annotated[ArrayLike, "2 features"],
+    y: Annotated[ArrayLike, "2"],
+    positions: Annotated[ArrayLike, "positions"],
     *,
     algorithm: Algorithm | None = None,
     seed: int = 0,

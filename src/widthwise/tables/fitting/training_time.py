@@ -1,6 +1,6 @@
 """When to stop training, by cross-validation at infinite width."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,14 +31,14 @@ class TimeChoice(NamedTuple):
     """
 
     time: float
-    squared_error: Floats
-    held_out: Floats
+    squared_error: Annotated[Floats, "outputs"]
+    held_out: Annotated[Floats, "rows *outputs"]
 
 
 def choose_time(
     net: MLP,
-    x: ArrayLike,
-    y: ArrayLike,
+    x: Annotated[ArrayLike, "rows features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
     *,
     time: float | None = None,
     folds: int = 5,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,8 +37,8 @@ class Tuned(NamedTuple):
 
 def tune(
     net: MLP,
-    x: ArrayLike,
-    y: ArrayLike,
+    x: Annotated[ArrayLike, "rows features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
     *,
     noise: float | None = None,
     choose: Collection[str] = TUNABLE,

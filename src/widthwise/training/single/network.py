@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import jax
 import numpy as np
@@ -61,13 +61,21 @@ class SingleNetwork:
         return network
 
     @in_float64
-    def __call__(self, x: ArrayLike) -> Floats:
+    def __call__(
+        self, x: Annotated[ArrayLike, "rows *features"]
+    ) -> Annotated[Floats, "rows *outputs"]:
         """The outputs at initialisation."""
         x = self._as_rows(x)
         return np.array(jets.outputs_in_tiles(self._start, x), np.float64).reshape(self._leg(x))
 
     @in_float64
-    def ntk(self, x: ArrayLike, x2: ArrayLike | None = None, *, trace: bool = False) -> Floats:
+    def ntk(
+        self,
+        x: Annotated[ArrayLike, "rows *features"],
+        x2: Annotated[ArrayLike, "rows2 *features"] | None = None,
+        *,
+        trace: bool = False,
+    ) -> Annotated[Floats, "rows *outputs rows2 *outputs"]:
         """g_1 . g_2, with g an output's gradient in the parameters, between `x` and `x2` or `x`.
 
         Args:
@@ -80,13 +88,19 @@ class SingleNetwork:
         return kernel if trace else kernel.reshape(*leg, -1, *leg[1:])
 
     @in_float64
-    def dntk(self, x: ArrayLike) -> Floats:
+    def dntk(
+        self, x: Annotated[ArrayLike, "rows *features"]
+    ) -> Annotated[Floats, "rows *outputs rows *outputs rows *outputs"]:
         """h_1(g_2, g_3), with h the Hessian of an output in the parameters."""
         x, g = self._gradients(x, stored=1, legs=3)
         return np.array(jets.dntk(self._start, x, g)).reshape(self._leg(x) * 3)
 
     @in_float64
-    def ddntks(self, x: ArrayLike) -> tuple[Floats, Floats]:
+    def ddntks(
+        self, x: Annotated[ArrayLike, "rows *features"]
+    ) -> Annotated[
+        tuple[Floats, Floats], "rows *outputs rows *outputs rows *outputs rows *outputs"
+    ]:
         """t_1(g_2, g_3, g_4) and (h_1 g_3) . (h_2 g_4), with t the third derivative."""
         x, g = self._gradients(x, stored=2, legs=4)
         first, second = jets.ddntks(self._start, x, g)
@@ -95,8 +109,8 @@ class SingleNetwork:
     @in_float64
     def trained(
         self,
-        x: ArrayLike,
-        y: ArrayLike,
+        x: Annotated[ArrayLike, "rows *features"],
+        y: Annotated[ArrayLike, "rows *outputs"],
         algorithm: Algorithm | None = None,
         method: str = "auto",
         *,
