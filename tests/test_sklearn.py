@@ -194,3 +194,11 @@ def test_the_width_is_infinite_unless_one_is_given():
 def test_a_table_too_large_for_memory_is_refused():
     with pytest.raises(ww.OutOfRange, match="rows fit"):
         BayesianRegressor().fit(*noisy_curves(200_000, 0))
+
+
+def test_the_limit_of_a_real_network_does_not_claim_to_be_exact():
+    x = np.random.default_rng(0).normal(size=(20, 2))
+    exact, limit = (
+        BayesianRegressor(width=w, method="infinite").fit(x, x[:, 0]) for w in (None, 4)
+    )
+    assert exact.error_ == (0, 0) and np.isnan(limit.error_).all()

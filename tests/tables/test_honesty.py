@@ -33,8 +33,10 @@ def covered(model, x, y):
 
 @pytest.mark.parametrize("rows", [3, 5, 10])
 def test_a_handful_of_rows_leaves_the_noise_uncertain(rng, rows):
-    shares = [covered(BayesianRegressor().fit(*line(rng, rows)), *line(rng, 50)) for _ in range(20)]
-    assert np.mean(shares) > 0.87
+    models = [BayesianRegressor().fit(*line(rng, rows)) for _ in range(20)]
+    assert np.mean([covered(model, *line(rng, 50)) for model in models]) > 0.87
+    # The targets' own 95% range is 4.4 long.
+    assert np.median([np.diff(model.predict_quantiles(line(rng, 5)[0])) for model in models]) < 15
 
 
 @pytest.mark.parametrize("kind", REGRESSORS)

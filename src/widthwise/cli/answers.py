@@ -166,7 +166,7 @@ class Answer(ABC):
 
     def _describe_method(self) -> str:
         fit = self.fit
-        if self.plan.net.width is None and fit.method == "infinite":
+        if self.model.settings.width is None and fit.method == "infinite":
             return "infinite, which is exact for this network"
         mean, variance = (f"{each:.2g}" if each >= 0 else "unknown" for each in fit.error)
         error = f"error {mean} in the mean (in standard deviations) and {variance} in the variance"

@@ -32,5 +32,6 @@ def dispatch(arguments: list[str]) -> int:
         message = error.format_message() if isinstance(error, typer.TyperException) else str(error)
         message = re.sub(r'method="([\w-]+)"', r"--method \1", message)
         message = re.sub(r"\b(tolerance|budget)=(?=\d)", r"--\1 ", message)
+        message = re.sub(r"algorithm=GradientFlow\(time=(.*?)\)", r"--time \1", message)
         print("widthwise:", *message.split(), file=sys.stderr)
         return _BAD_INPUT

@@ -10,6 +10,7 @@ from widthwise.cli.answers import describe_learning, describe_network, plan_reco
 from widthwise.core.arrays import Floats
 from widthwise.core.results import Prediction
 from widthwise.networks.algorithms import GradientFlow
+from widthwise.routes.route import BUDGET
 from widthwise.studies.verification import least_work, verify
 from widthwise.tables.fitting.calibration import class_targets
 from widthwise.tables.fitting.copies import observe
@@ -76,6 +77,8 @@ class Comparison:
             plan.features.apply(inputs.filled(z), np.isnan(z)),
             **learning,
             method=settings.method,
+            tolerance=settings.tolerance,
+            budget=BUDGET if settings.budget is None else settings.budget,
             samples=samples,
             seed=settings.seed,
             executor=executor,

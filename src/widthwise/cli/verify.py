@@ -27,6 +27,8 @@ def verify(
     eta: options.Eta = None,
     learning: options.Learning = "bayes",
     method: options.Method = "auto",
+    tolerance: options.Tolerance = None,
+    budget: options.Budget = None,
     noise: options.Noise = None,
     time: options.Time = None,
     seed: options.Seed = 0,
@@ -55,8 +57,16 @@ def verify(
         from widthwise.tables.holding_out import hold_out
 
         training, testing = hold_out(table, seed)
+        network = depth, width, activation, psi, eta
         settings = Settings(
-            learning, depth, width, activation, psi, eta, method, noise=noise, time=time, seed=seed
+            learning,
+            *network,
+            method,
+            noise=noise,
+            time=time,
+            tolerance=tolerance,
+            budget=budget,
+            seed=seed,
         )
         result = Comparison(settings, training, testing, rows, samples, executor)
     output.remark(*training.remarks, *result.remarks)

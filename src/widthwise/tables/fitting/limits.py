@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widthwise.core.accuracy import EXACT
 from widthwise.core.arrays import Floats, blocks
 from widthwise.core.limits import require_host_memory
 from widthwise.core.linalg import KernelSolver
@@ -14,7 +13,6 @@ from widthwise.core.results import Fit, Moments
 from widthwise.networks.algorithms import GradientFlow
 from widthwise.networks.mlp import MLP
 from widthwise.prior.kernels import kernel_diagonals, kernels
-from widthwise.routes.choice import alone
 from widthwise.tables.fitting import tiles
 from widthwise.training.frozen import Modes
 
@@ -30,7 +28,7 @@ class HeldOut(NamedTuple):
 class Limit(Fit):
     """A fit whose mean alone costs one row of a kernel. It gives no covariances."""
 
-    method, error = "infinite", EXACT
+    method = "infinite"
     _coefficients: Floats
 
     def __init__(self, net: MLP, rows: DistinctRows, matrices: float) -> None:
@@ -39,7 +37,6 @@ class Limit(Fit):
         require_host_memory(
             "Fitting", self._rows, lambda size: size * (matrices * size + 3 * self._block_rows)
         )
-        alone(self)
 
     def mean(self, x: Floats) -> Floats:
         """(rows, outputs)."""

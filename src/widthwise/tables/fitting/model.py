@@ -6,10 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from widthwise.core.accuracy import EXACT, UNKNOWN
 from widthwise.core.arrays import Floats, blocks
 from widthwise.core.errors import InvalidInput
 from widthwise.core.results import Fit
 from widthwise.networks.algorithms import GradientFlow
+from widthwise.routes.choice import alone
 from widthwise.tables.fitting.calibration import Calibration, class_targets
 from widthwise.tables.fitting.copies import Observations, observe
 from widthwise.tables.fitting.imputation import COMPLETIONS, Inputs
@@ -77,7 +79,8 @@ class Predictor:
         """What answers: the limit or, for a real network, the route that was asked for."""
         plan, settings = self.plan, self.settings
         if settings.is_limit:
-            return self.limit
+            self.limit.error = EXACT if settings.width is None else UNKNOWN
+            return alone(self.limit)
         from widthwise.bayes.posterior import posterior  # slow to import
         from widthwise.training.trained import trained
 
@@ -115,7 +118,7 @@ class Predictor:
     def _outputs(self, z: Floats, quick: bool) -> tuple[Floats, Floats, Floats | None]:
         """The imputed rows, the mean for each way to complete them, and the variance."""
         whole, means, variances = self.inputs.filled(z), [], []
-        quick = quick and self.fit is self.limit
+        quick = quick and self.settings.is_limit
         for block in blocks(len(z), _BLOCK):
             x = self.plan.features.apply(whole[block], np.isnan(z[block]))
             prediction = None if quick else self.fit.predict(x)
