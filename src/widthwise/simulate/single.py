@@ -15,11 +15,11 @@ from widthwise.core.checks import as_count, as_number, as_rows, as_targets
 from widthwise.core.compilation import bounded_jit
 from widthwise.core.errors import InvalidInput
 from widthwise.core.limits import require_memory
+from widthwise.core.tiles import in_tiles
 from widthwise.models.layered import LayeredModel, Stack
 from widthwise.models.trees import as_float64, entry, moved
 from widthwise.networks.algorithms import Algorithm, as_algorithm
 from widthwise.networks.network import Network, as_network
-from widthwise.simulate.tiles import in_tiles
 from widthwise.simulate.trainers.trainer import Trainer
 
 _forward = bounded_jit(LayeredModel.apply)

@@ -14,6 +14,7 @@ from widthwise.core.arrays import Floats
 from widthwise.core.checks import as_count, as_number, as_rows, as_targets
 from widthwise.core.executors import as_executor
 from widthwise.core.repeats import row_groups
+from widthwise.core.work import require_budget
 from widthwise.networks.algorithms import Algorithm, as_algorithm
 from widthwise.networks.network import Network, as_network
 from widthwise.simulate.trainers.ensemble import with_settled_steps
@@ -21,7 +22,6 @@ from widthwise.simulate.trainers.pairs import Pairs
 from widthwise.simulate.trainers.pilot import PilotGains
 from widthwise.simulate.trainers.simulated import SimulatedEnsemble
 from widthwise.simulate.trainers.trainer import Trainer
-from widthwise.simulate.work import require_budget
 
 Control = Callable[[Floats], Floats]
 

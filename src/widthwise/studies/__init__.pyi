@@ -1,5 +1,3 @@
-from .choices import choose_time as choose_time
-from .choices import tune as tune
 from .findings import Claim as Claim
 from .findings import Findings as Findings
 from .papers.complexity import coupling_ratios as coupling_ratios
@@ -33,3 +31,5 @@ from .papers.shaped_prior import self_loop_statistics as self_loop_statistics
 from .papers.two_inputs import interpolation as interpolation
 from .registry import catalogue as catalogue
 from .registry import reproduce as reproduce
+from .training_time import choose_time as choose_time
+from .tuning import tune as tune

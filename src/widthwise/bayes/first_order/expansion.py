@@ -24,12 +24,12 @@ from widthwise.core.arrays import Floats, bucket, pad_to, root_mean_square
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.core.linalg import KernelSolver
+from widthwise.core.work import nominal_seconds
 from widthwise.networks.activations import Activation
 from widthwise.networks.mlp import MLP
 from widthwise.prior.response import Response, diagonal_response, response
 from widthwise.routes.route import Demand
 from widthwise.routes.sampling import wanted_work
-from widthwise.simulate.work import nominal_seconds
 
 # Against real networks, nine errors in ten are under this share of the expansion parameter.
 _TRUNCATION = 0.3

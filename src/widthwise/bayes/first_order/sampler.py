@@ -15,9 +15,9 @@ from widthwise.bayes.first_order import neurons, roots
 from widthwise.bayes.first_order.neurons import CHUNK, LEADING, Draw
 from widthwise.core.arrays import Floats, pad_to
 from widthwise.core.roots import fresh_root
+from widthwise.core.work import nominal_seconds
 from widthwise.networks.activations import Activation
 from widthwise.prior.response import LayerResponse
-from widthwise.simulate.work import nominal_seconds
 
 TILE = 128
 _PILOTS = 2

@@ -24,11 +24,11 @@ from widthwise.core.arrays import Floats
 from widthwise.core.compilation import bounded_jit
 from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import stop_if_abandoned
+from widthwise.core.work import nominal_seconds
 from widthwise.models.layered import Stack
 from widthwise.models.trees import cast
 from widthwise.simulate.sampling.marginal import Observations, as_position, force
 from widthwise.simulate.sampling.target import Target
-from widthwise.simulate.work import nominal_seconds
 
 STEPS = 8  # in one compiled call
 # The figures below were settled against exact chains: `python -m validation.guided` checks them.

@@ -6,9 +6,9 @@ from widthwise.bayes.routes.guided import GuidedRoute
 from widthwise.core.accuracy import Error
 from widthwise.core.quotes import Quote
 from widthwise.core.results import Posterior
+from widthwise.core.work import require_budget
 from widthwise.routes.route import Route
 from widthwise.simulate.sampling import sampled
-from widthwise.simulate.work import require_budget
 
 _USUAL_DRAWS, _FEWEST_DRAWS = 1000, 400
 _ERROR_OF_A_DRAW = 1.5  # with the autocorrelation that is usual for exact chains

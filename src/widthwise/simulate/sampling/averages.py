@@ -12,10 +12,10 @@ from widthwise.core.arrays import Floats, bucket, in_float64, pad_to
 from widthwise.core.compilation import bounded_jit
 from widthwise.core.linalg import with_variances
 from widthwise.core.results import Moments
+from widthwise.core.tiles import in_tiles
 from widthwise.models.trees import over_batch
 from widthwise.simulate.sampling.marginal import Observations, Position, conditional
 from widthwise.simulate.sampling.target import Target
-from widthwise.simulate.tiles import in_tiles
 
 
 class Draws(NamedTuple):

@@ -11,11 +11,11 @@ from widthwise.core.arrays import Floats
 from widthwise.core.limits import require_memory
 from widthwise.core.linalg import principal_root
 from widthwise.core.results import Moments, Posterior
+from widthwise.core.tiles import CELLS_A_PASS
 from widthwise.simulate.fit import SimulatedFit
 from widthwise.simulate.sampling.averages import Averages, jointly_given_each, pooled
 from widthwise.simulate.sampling.marginal import Position
 from widthwise.simulate.sampling.target import Target
-from widthwise.simulate.tiles import CELLS_A_PASS
 
 KEPT_BYTES = 280e6
 

@@ -14,9 +14,9 @@ import numpy as np
 from widthwise.core.arrays import Floats
 from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import run_tasks
+from widthwise.core.work import require_budget
 from widthwise.simulate.sampling.hamiltonian import from_prior, walk
 from widthwise.simulate.sampling.target import Target
-from widthwise.simulate.work import require_budget
 
 _PILOT_POWERS = np.linspace(0, 1, 17) ** 5
 _PILOT_MOVES = 16

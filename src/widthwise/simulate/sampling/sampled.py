@@ -15,6 +15,7 @@ from widthwise.core.checks import as_count, as_number, as_rows, as_targets
 from widthwise.core.errors import OutOfRange
 from widthwise.core.executors import as_executor, if_open, run_tasks
 from widthwise.core.progress import progress
+from widthwise.core.work import require_budget
 from widthwise.networks.activations import has_corner
 from widthwise.networks.network import Network, as_network
 from widthwise.simulate.sampling.averages import Averages
@@ -25,7 +26,6 @@ from widthwise.simulate.sampling.evidence import log_evidence
 from widthwise.simulate.sampling.hamiltonian import MOST_STEPS, Chain, from_prior
 from widthwise.simulate.sampling.marginal import Position
 from widthwise.simulate.sampling.target import Target
-from widthwise.simulate.work import require_budget
 
 _CHECKED_DRAWS = 256
 _ROUNDS = 8

@@ -11,10 +11,10 @@ from widthwise.core.errors import InvalidInput, OutOfRange
 from widthwise.core.limits import require_memory
 from widthwise.core.linalg import spectrum
 from widthwise.core.repeats import merge_repeats
+from widthwise.core.work import nominal_seconds
 from widthwise.models.layered import LayeredModel, in_own_span
 from widthwise.networks.network import Network
 from widthwise.simulate.sampling.marginal import Observations, Position, as_position, features
-from widthwise.simulate.work import nominal_seconds
 
 # From this many neurons a row, factorising a layer's Gram matrix is cheaper than its weights.
 _WIDE = 4

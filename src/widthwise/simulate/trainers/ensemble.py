@@ -14,12 +14,12 @@ from widthwise.core.arrays import Floats
 from widthwise.core.executors import if_open, run_tasks
 from widthwise.core.limits import memory_limit
 from widthwise.core.results import Fit
+from widthwise.core.tiles import CELLS_A_PASS
+from widthwise.core.work import require_budget
 from widthwise.models.layered import Stack
 from widthwise.models.trees import entry
-from widthwise.simulate.tiles import CELLS_A_PASS
 from widthwise.simulate.trainers.pairs import PairOutputs, Pairs
 from widthwise.simulate.trainers.trainer import FINEST, Trained
-from widthwise.simulate.work import require_budget
 
 Batch = tuple[range, Trained | None]
 """The numbers of some pairs, and their weights if they were kept."""

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from widthwise.core.work import nominal_seconds
 from widthwise.models.model import Model, Parameters
 from widthwise.models.tangent import Tangent, tangent_kernel
 from widthwise.models.trees import moved
-from widthwise.simulate.work import nominal_seconds
 
 
 class Status(IntEnum):

@@ -18,11 +18,11 @@ from jax import Array
 from widthwise.core.accuracy import PROBES
 from widthwise.core.arrays import Floats, in_float64, pad_to
 from widthwise.core.compilation import bounded_jit
+from widthwise.core.tiles import in_tiles
+from widthwise.core.work import nominal_seconds
 from widthwise.models.layered import LayeredModel, Stack
 from widthwise.models.trees import as_float64, entry, over_batch
-from widthwise.simulate.tiles import in_tiles
 from widthwise.simulate.trainers.trainer import Trained, Trainer
-from widthwise.simulate.work import nominal_seconds
 
 _BATCH_SIZES = (16, 4, 1)
 _BATCH_WORK = 0.2

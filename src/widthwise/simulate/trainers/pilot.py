@@ -9,11 +9,11 @@ from jax import Array
 from widthwise.core.arrays import Floats, in_float64
 from widthwise.core.compilation import bounded_jit
 from widthwise.core.repeats import counted_modes
+from widthwise.core.tiles import in_tiles
 from widthwise.models.layered import LayeredModel, Stack
 from widthwise.models.tangent import tangent_kernel
 from widthwise.models.trees import as_float64
 from widthwise.networks.algorithms import GradientDescent
-from widthwise.simulate.tiles import in_tiles
 from widthwise.simulate.trainers.trainer import Trainer
 
 _NEURONS = 1024

@@ -21,7 +21,7 @@ from widthwise.networks.activations import LINEAR, as_activation
 from widthwise.networks.mlp import MLP, ShapedMLP, Width
 from widthwise.routes.route import BUDGET
 from widthwise.studies.papers.depth import effective_depth
-from widthwise.tables.fitting.tuning import tune
+from widthwise.studies.tuning import tune
 
 # Odds of under 7 to 1 are too weak to choose a network by.
 TIE = 2.0

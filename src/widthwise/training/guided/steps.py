@@ -24,6 +24,7 @@ import scipy.linalg
 from jax import Array
 
 from widthwise.core.arrays import Floats, pad_to
+from widthwise.core.work import nominal_seconds
 from widthwise.models.model import Parameters
 from widthwise.models.trees import moved
 from widthwise.simulate.trainers.integrator import (
@@ -37,7 +38,6 @@ from widthwise.simulate.trainers.integrator import (
     strains_float32,
     while_running,
 )
-from widthwise.simulate.work import nominal_seconds
 from widthwise.training.frozen import Modes
 
 # All were set against plain descent: see `python -m validation.training`.

@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 
 from widthwise.core.errors import OutOfRange
 from widthwise.core.quotes import Quote
+from widthwise.core.work import nominal_seconds
 from widthwise.models.layered import Stack
 from widthwise.models.trees import entry
 from widthwise.networks.algorithms import DirectOptimization, GradientDescent, GradientFlow
@@ -18,7 +19,6 @@ from widthwise.simulate.trainers.ensemble import PairEnsemble
 from widthwise.simulate.trainers.integrator import pass_work
 from widthwise.simulate.trainers.pairs import Pairs
 from widthwise.simulate.trainers.trainer import Trainer, Unfinished
-from widthwise.simulate.work import nominal_seconds
 from widthwise.training.guided.ensemble import GuidedEnsemble
 from widthwise.training.guided.guide import Guide
 from widthwise.training.guided.steps import GuidedSteps

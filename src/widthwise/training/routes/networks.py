@@ -8,11 +8,11 @@ from concurrent.futures import Executor
 from widthwise.core.accuracy import Error
 from widthwise.core.errors import OutOfRange
 from widthwise.core.quotes import Quote
+from widthwise.core.work import require_budget
 from widthwise.routes.route import LOOSEST_TOLERANCE, POLISHING_WORK, Demand, Route
 from widthwise.simulate.trainers.ensemble import OVERRUN, PairEnsemble, with_settled_steps
 from widthwise.simulate.trainers.pairs import Pairs
 from widthwise.simulate.trainers.trainer import Trainer
-from widthwise.simulate.work import require_budget
 from widthwise.training.problem import TrainingProblem
 from widthwise.training.routes.sizing import MOST_PAIRS, Sizing
 

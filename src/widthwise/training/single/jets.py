@@ -15,9 +15,9 @@ from jax.flatten_util import ravel_pytree
 
 from widthwise.core.arrays import Floats
 from widthwise.core.compilation import bounded_jit
+from widthwise.core.tiles import in_tiles
 from widthwise.models.model import Model, Parameters
 from widthwise.models.trees import moved
-from widthwise.simulate.tiles import in_tiles
 from widthwise.training.projectors import Projectors
 
 _Function = Callable[[Array], Array]

@@ -11,11 +11,11 @@ from widthwise.core.arrays import Floats, root_mean_square
 from widthwise.core.errors import OutOfRange
 from widthwise.core.limits import require_host_memory, require_memory
 from widthwise.core.repeats import merge_repeats
+from widthwise.core.work import nominal_seconds
 from widthwise.models import jaxprs
 from widthwise.models.empirical import empirical_ntk, row_cost
 from widthwise.networks.algorithms import Algorithm
 from widthwise.simulate.trainers.integrator import Sizes
-from widthwise.simulate.work import nominal_seconds
 from widthwise.training.projectors import moving_modes
 from widthwise.training.single import jets
 

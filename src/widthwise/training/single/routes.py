@@ -8,11 +8,11 @@ from widthwise.core.accuracy import EXACT, UNKNOWN, Error
 from widthwise.core.arrays import Floats
 from widthwise.core.errors import Hopeless
 from widthwise.core.quotes import Quote
+from widthwise.core.work import require_budget
 from widthwise.models.trees import entry
 from widthwise.routes.route import POLISHING_WORK, QUICK_WORK, Demand, Route
 from widthwise.simulate.trainers.integrator import pass_work
 from widthwise.simulate.trainers.trainer import Given, Trainer
-from widthwise.simulate.work import require_budget
 from widthwise.training.single import jets, rehearsal, series
 from widthwise.training.single.fit import SingleFit
 from widthwise.training.single.problem import SingleProblem

@@ -7,8 +7,8 @@ import numpy as np
 
 from widthwise.core.arrays import Floats
 from widthwise.core.limits import require_memory
+from widthwise.core.tiles import in_tiles
 from widthwise.networks.algorithms import DirectOptimization
-from widthwise.simulate.tiles import in_tiles
 from widthwise.training.frozen import gains
 from widthwise.training.projectors import projectors, unfitted_share
 from widthwise.training.single import jets

@@ -12,6 +12,7 @@ from widthwise.bayes.scale_mixture import modes_of
 from widthwise.core.checks import as_choice, as_count, as_inputs, as_number, as_targets
 from widthwise.networks.mlp import MLP, ShapedMLP
 from widthwise.prior.kernels import kernel_diagonals
+from widthwise.studies.tuning_width import for_finite_width
 from widthwise.tables.fitting.evidence import (
     MOST_ROWS,
     Numbers,
@@ -19,7 +20,6 @@ from widthwise.tables.fitting.evidence import (
     evidence_and_gradient,
     maximise,
 )
-from widthwise.tables.fitting.tuning_width import for_finite_width
 
 TUNABLE = ("bias_variance", "output_scale")
 # The noise, of a standardised target, leaves room for error where the rows show none.

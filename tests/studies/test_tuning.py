@@ -4,7 +4,7 @@ import pytest
 import widthwise as ww
 from benchmarks.features import table
 from widthwise.bayes.evidence import log_evidence
-from widthwise.tables.fitting.tuning import tune
+from widthwise.studies.tuning import tune
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 3))

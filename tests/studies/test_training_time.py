@@ -1,7 +1,7 @@
 import numpy as np
 
 import widthwise as ww
-from widthwise.tables.fitting.training_time import choose_time
+from widthwise.studies import choose_time
 
 NET = ww.MLP(2, activation="erf", bias_variance=0.1)
 
