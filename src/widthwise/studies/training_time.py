@@ -1,5 +1,7 @@
 """When to stop training, for any data."""
 
+from typing import Annotated
+
 import numpy as np
 from numpy.typing import ArrayLike
 
