@@ -7,7 +7,7 @@ BIN := .venv/bin
 # Two test workers with one BLAS thread each: more threads than cores only spin.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test seeds compat validate bench
+.PHONY: demo test seeds compat validate bench docs
 
 demo: .venv/.installed
 	$(BIN)/widthwise demo
@@ -32,6 +32,9 @@ validate: .venv/.installed-dev
 bench: .venv/.installed-dev .venv-peer/.installed .venv-boosting/.installed
 	$(BIN)/python -m benchmarks $(ONLY)
 
+docs: .venv-docs/.installed
+	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" mkdocs build
+
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
@@ -46,6 +49,13 @@ bench: .venv/.installed-dev .venv-peer/.installed .venv-boosting/.installed
 .venv-uv/.installed:
 	$(PYTHON) -m venv .venv-uv
 	.venv-uv/bin/pip install --quiet "uv>=0.14"
+	touch $@
+
+# The site reads the source without importing it. Ruff lays out the signatures.
+.venv-docs/.installed:
+	$(PYTHON) -m venv .venv-docs
+	.venv-docs/bin/pip install --quiet "mkdocs>=1.6,<2" "mkdocs-material>=9.8,<10" \
+		"mkdocstrings-python>=2,<3" "ruff>=0.17,<0.18"
 	touch $@
 
 .venv-boosting/.installed:

@@ -1,6 +1,7 @@
 """Run the Python examples of the README and the manual, and check their links."""
 
 import functools
+import importlib.util
 import inspect
 import re
 from pathlib import Path
@@ -30,9 +31,11 @@ def reseeded(seed, monkeypatch):
 def test_examples_run(page, tmp_path, monkeypatch, reseeded):
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text(), {}
-    if "import torch" in text:
-        pytest.importorskip("torch")
     for example in EXAMPLE.finditer(text):
+        if "import torch" in example[1] and not importlib.util.find_spec("torch"):
+            if page.name == "README.md":  # its other example stands alone
+                continue
+            pytest.skip("needs PyTorch")
         padding = "\n" * text.count("\n", 0, example.start(1))  # so that errors show the right line
         exec(compile(padding + example[1], page, "exec"), namespace)
 

@@ -1,4 +1,4 @@
-"""The map of the papers and the gallery name only what exists, and leave no reproduction out."""
+"""The map of the papers names only what exists, and leaves no reproduction out."""
 
 import operator
 import re
@@ -24,8 +24,7 @@ def test_every_named_function_is_public():
 
 
 def test_every_reproduction_is_mapped_and_pictured():
-    gallery = (ROOT / "docs" / "gallery.md").read_text()
     for name in ww.studies.catalogue():
         assert f"`{name}`" in PAGE
-        assert f"(images/{name}.png)" in gallery
+        assert f"(images/{name}.png)" in PAGE
         assert (ROOT / "docs" / "images" / f"{name}.png").exists()

@@ -2,7 +2,7 @@
 
 It stores what defines the predictions, and leaves factorisations to be made again. The keys are
 the fields of the classes below, so a change to any of those needs a new `VERSION`, and a step in
-`read_model` that brings the older ones up to it. docs/model-file.md describes each version.
+`read_model` that brings the older ones up to it. docs/estimators.md describes each version.
 """
 
 import dataclasses

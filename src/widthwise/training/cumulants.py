@@ -1,6 +1,6 @@
 """How far from Gaussian a trained network's prediction is, at first order in 1/width."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,19 +29,19 @@ class TrainedCumulants(NamedTuple):
         expansion_parameter: As for a fit. The next order's share grows with it.
     """
 
-    third: Floats
-    fourth: Floats
-    third_se: Floats
-    fourth_se: Floats
+    third: Annotated[Floats, "test_rows *outputs"]
+    fourth: Annotated[Floats, "test_rows *outputs"]
+    third_se: Annotated[Floats, "test_rows *outputs"]
+    fourth_se: Annotated[Floats, "test_rows *outputs"]
     expansion_parameter: float
 
 
 @in_float64
 def trained_cumulants(
     net: MLP,
-    x: ArrayLike,
-    y: ArrayLike,
-    x_test: ArrayLike,
+    x: Annotated[ArrayLike, "rows features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
+    x_test: Annotated[ArrayLike, "test_rows features"],
     *,
     algorithm: Algorithm | None = None,
     seed: int = 0,

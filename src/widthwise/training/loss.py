@@ -50,7 +50,11 @@ def expected_loss(
 
 
 def generalization_error(
-    fit: Fit, x: ArrayLike, y: ArrayLike, x_test: ArrayLike, y_test: ArrayLike
+    fit: Fit,
+    x: Annotated[ArrayLike, "rows *features"],
+    y: Annotated[ArrayLike, "rows *outputs"],
+    x_test: Annotated[ArrayLike, "test_rows *features"],
+    y_test: Annotated[ArrayLike, "test_rows *outputs"],
 ) -> Loss:
     """The expected test loss less the expected loss on the training rows `x` and `y`.
 

@@ -1,0 +1,85 @@
+"""What the site adds to these pages: the README, the changelog and the API reference."""
+
+import ast
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import griffe
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
+from mkdocs.structure.pages import Page
+
+ROOT = Path(__file__).parent.parent
+SUBMODULES = ("layers", "torch", "sklearn", "simulate", "traceable", "plots", "studies")
+# Results that no public function names as its return type.
+FURTHER_RESULTS = (
+    "core.accuracy.Error",
+    "core.quotes.Considered",
+    "core.quotes.Quote",
+    "studies.advice.sweep.Candidate",
+    "studies.single_verification.SingleVerification",
+    "studies.verification.Gap",
+    "studies.verification.Verification",
+    "training.single.fit.SingleFit",
+)
+
+
+class Axes(griffe.Extension):
+    """Quote the axes in `Annotated` once more, or Griffe would read them as the name of a type."""
+
+    def on_module_node(self, *, node: ast.AST, **_: Any) -> None:
+        for each in ast.walk(node):
+            match each:
+                case ast.Subscript(ast.Name("Annotated"), ast.Tuple([_, ast.Constant() as axes])):
+                    axes.value = repr(axes.value)
+
+
+def on_files(files: Files, config: MkDocsConfig) -> None:
+    for name, source in ("index.md", "README.md"), ("changelog.md", "CHANGELOG.md"):
+        text = (ROOT / source).read_text().replace("](docs/", "](")
+        text = text.replace("](CHANGELOG.md", "](changelog.md")
+        files.append(File.generated(config, name, content=text))
+
+
+def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:
+    return "\n\n".join([markdown, *reference()]) if page.file.src_uri == "api.md" else markdown
+
+
+def reference() -> Iterator[str]:
+    """A mkdocstrings entry for each public name, and then for each result that those return."""
+    package = griffe.load("widthwise", search_paths=[ROOT / "src"])
+    results, shown = {f"widthwise.{path}" for path in FURTHER_RESULTS}, set()
+    for module in package, *(package[name] for name in SUBMODULES):
+        prefix = module.path.replace("widthwise", "ww")
+        yield f"## `{prefix}`"
+        yield module.docstring.value if module is not package else ""
+        for name, member in public_members(module):
+            if member.canonical_path not in shown:
+                shown.add(member.canonical_path)
+                yield entry(member.canonical_path, f"{prefix}.{name}")
+            if member.is_function and isinstance(member.returns, griffe.ExprName):
+                results.add(member.returns.canonical_path)
+    yield "## Other results"
+    for path in sorted(results - shown, key=lambda path: path.rpartition(".")[2]):
+        if path.startswith("widthwise."):
+            yield entry(path, path.rpartition(".")[2])
+
+
+def public_members(module: griffe.Module) -> Iterator[tuple[str, Any]]:
+    """Those of `__all__` or of a lazy package's stub; failing both, what the module defines."""
+    stub = module.filepath.with_suffix(".pyi")
+    if stub.exists():
+        imports = [n for n in ast.parse(stub.read_text()).body if isinstance(n, ast.ImportFrom)]
+        paths = {each.names[0].name: f"{each.module}." for each in imports if each.module}
+    else:
+        own = [name for name, member in module.members.items() if not member.is_alias]
+        paths = dict.fromkeys(module.exports or own, "")
+    for name in sorted(paths, key=str.lower):
+        if not name.startswith("_") and not (member := module[paths[name] + name]).is_attribute:
+            yield name, member
+
+
+def entry(path: str, heading: str) -> str:
+    label = heading.rpartition(".")[2]
+    return f"::: {path}\n    options:\n      heading: {heading}\n      toc_label: {label}"
