@@ -33,7 +33,8 @@ bench: .venv/.installed-dev .venv-peer/.installed .venv-boosting/.installed
 	$(BIN)/python -m benchmarks $(ONLY)
 
 docs: .venv-docs/.installed
-	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" mkdocs build
+	.venv-docs/bin/python docs/site_pages.py
+	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" zensical build --clean --strict
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -54,8 +55,7 @@ docs: .venv-docs/.installed
 # The site reads the source without importing it. Ruff lays out the signatures.
 .venv-docs/.installed:
 	$(PYTHON) -m venv .venv-docs
-	.venv-docs/bin/pip install --quiet "mkdocs>=1.6,<2" "mkdocs-material>=9.8,<10" \
-		"mkdocstrings-python>=2,<3" "ruff>=0.17,<0.18"
+	.venv-docs/bin/pip install --quiet "zensical>=0.1.9,<0.2" "mkdocstrings-python>=2,<3" "ruff>=0.17,<0.18"
 	touch $@
 
 .venv-boosting/.installed:

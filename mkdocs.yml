@@ -1,17 +1,13 @@
+# Read by Zensical, once docs/site_pages.py has gathered the pages: `make docs` does both.
 site_name: widthwise
+docs_dir: build/pages
 site_dir: build/site
 use_directory_urls: false # so that the pages also open from disk
-strict: true
 validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
-exclude_docs: "*.py*"
-hooks: [docs/site_hooks.py]
+  invalid_links: true
+  invalid_link_anchors: true
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
 
@@ -27,7 +23,7 @@ plugins:
         python:
           paths: [src]
           options:
-            extensions: ["docs/site_hooks.py:Axes"]
+            extensions: ["docs/site_pages.py:Axes"]
             # A line such as "mean, variance: ..." describes several names at once.
             docstring_options: { warn_unknown_params: false, warn_missing_types: false }
             docstring_section_style: list

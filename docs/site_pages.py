@@ -1,16 +1,15 @@
-"""What the site adds to these pages: the README, the changelog and the API reference."""
+"""Gather the site's pages: these, the README, the changelog and the API reference."""
 
 import ast
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import griffe
-from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.structure.files import File, Files
-from mkdocs.structure.pages import Page
 
 ROOT = Path(__file__).parent.parent
+PAGES = ROOT / "build" / "pages"
 SUBMODULES = ("layers", "torch", "sklearn", "simulate", "traceable", "plots", "studies")
 # Results that no public function names as its return type.
 FURTHER_RESULTS = (
@@ -35,15 +34,14 @@ class Axes(griffe.Extension):
                     axes.value = repr(axes.value)
 
 
-def on_files(files: Files, config: MkDocsConfig) -> None:
+def main() -> None:
+    shutil.rmtree(PAGES, ignore_errors=True)
+    shutil.copytree(ROOT / "docs", PAGES, ignore=shutil.ignore_patterns("*.py", "__pycache__"))
     for name, source in ("index.md", "README.md"), ("changelog.md", "CHANGELOG.md"):
-        text = (ROOT / source).read_text().replace("](docs/", "](")
-        text = text.replace("](CHANGELOG.md", "](changelog.md")
-        files.append(File.generated(config, name, content=text))
-
-
-def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:
-    return "\n\n".join([markdown, *reference()]) if page.file.src_uri == "api.md" else markdown
+        text = (ROOT / source).read_text("utf-8").replace("](docs/", "](")
+        (PAGES / name).write_text(text.replace("](CHANGELOG.md", "](changelog.md"), "utf-8")
+    with (PAGES / "api.md").open("a", encoding="utf-8") as page:
+        page.writelines(f"\n{block}\n" for block in reference())
 
 
 def reference() -> Iterator[str]:
@@ -83,3 +81,7 @@ def public_members(module: griffe.Module) -> Iterator[tuple[str, Any]]:
 def entry(path: str, heading: str) -> str:
     label = heading.rpartition(".")[2]
     return f"::: {path}\n    options:\n      heading: {heading}\n      toc_label: {label}"
+
+
+if __name__ == "__main__":
+    main()
