@@ -23,11 +23,16 @@ plugins:
         python:
           paths: [src]
           options:
-            extensions: ["docs/site_pages.py:Axes"]
+            extensions: ["docs/site_pages.py:Literally"]
             # A line such as "mean, variance: ..." describes several names at once.
             docstring_options: { warn_unknown_params: false, warn_missing_types: false }
             docstring_section_style: list
-            filters: ["!^_", "^__call__$"]
+            filters:
+              - "!^_"
+              - "^__call__$"
+              # These are for the package's own use.
+              - "!^(on_the_way|wiring|left_open|phi|model|panels|plus|largest)$"
+              - "!^(room|pair_work|probed|first_weights|judged|grow|state_error|error_with)$"
             heading_level: 3
             inherited_members: true
             line_length: 80

@@ -1,6 +1,7 @@
 """Gather the site's pages: these, the README, the changelog and the API reference."""
 
 import ast
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ import griffe
 ROOT = Path(__file__).parent.parent
 PAGES = ROOT / "build" / "pages"
 SUBMODULES = ("layers", "torch", "sklearn", "simulate", "traceable", "plots", "studies")
+SEVERAL_NAMES = re.compile(r"^ +\w+(, \w+)+:", re.MULTILINE)
 # Results that no public function names as its return type.
 FURTHER_RESULTS = (
     "core.accuracy.Error",
@@ -24,14 +26,20 @@ FURTHER_RESULTS = (
 )
 
 
-class Axes(griffe.Extension):
-    """Quote the axes in `Annotated` once more, or Griffe would read them as the name of a type."""
+class Literally(griffe.Extension):
+    """Keep Griffe from reading a type into the axes of `Annotated`, or into "mean, std: ..."."""
 
     def on_module_node(self, *, node: ast.AST, **_: Any) -> None:
         for each in ast.walk(node):
             match each:
                 case ast.Subscript(ast.Name("Annotated"), ast.Tuple([_, ast.Constant() as axes])):
                     axes.value = repr(axes.value)
+                case ast.Expr(ast.Constant(str()) as docstring):
+                    docstring.value = SEVERAL_NAMES.sub(unbroken, docstring.value)
+
+
+def unbroken(names: re.Match[str]) -> str:
+    return names[0].replace(", ", ",\N{NO-BREAK SPACE}")
 
 
 def main() -> None:
@@ -51,17 +59,19 @@ def reference() -> Iterator[str]:
     for module in package, *(package[name] for name in SUBMODULES):
         prefix = module.path.replace("widthwise", "ww")
         yield f"## `{prefix}`"
-        yield module.docstring.value if module is not package else ""
+        if module is not package:
+            yield entry(module, members=False, show_root_heading=False, show_root_toc_entry=False)
         for name, member in public_members(module):
-            if member.canonical_path not in shown:
+            if member.canonical_path not in shown:  # `ww.save` is in `ww.sklearn` too
                 shown.add(member.canonical_path)
-                yield entry(member.canonical_path, f"{prefix}.{name}")
+                yield entry(member, heading=f"{prefix}.{name}")
             if member.is_function and isinstance(member.returns, griffe.ExprName):
                 results.add(member.returns.canonical_path)
     yield "## Other results"
     for path in sorted(results - shown, key=lambda path: path.rpartition(".")[2]):
         if path.startswith("widthwise."):
-            yield entry(path, path.rpartition(".")[2])
+            result = package[path.removeprefix("widthwise.")]
+            yield entry(result, heading=result.name)
 
 
 def public_members(module: griffe.Module) -> Iterator[tuple[str, Any]]:
@@ -78,9 +88,15 @@ def public_members(module: griffe.Module) -> Iterator[tuple[str, Any]]:
             yield name, member
 
 
-def entry(path: str, heading: str) -> str:
-    label = heading.rpartition(".")[2]
-    return f"::: {path}\n    options:\n      heading: {heading}\n      toc_label: {label}"
+def entry(member: Any, **options: object) -> str:
+    bases = {each.name for each in (member, *member.mro())} if member.is_class else set()
+    if "Layer" in bases:  # its arguments are all that users need
+        options["members"] = False
+    if "Fit" in bases:  # users never construct one
+        options["merge_init_into_class"] = False
+    lines = (f"      {name}: {value}" for name, value in options.items())
+    head = f"::: {member.canonical_path}\n    options:\n      toc_label: {member.name}"
+    return "\n".join([head, *lines])
 
 
 if __name__ == "__main__":
