@@ -1,37 +1,34 @@
-"""Every interface, cold and warm, beside its floor: the Gram product and one factorisation."""
+"""Every interface, cold and warm, on small and ten times larger inputs."""
 
-import functools
 import json
 import subprocess
 import sys
 
 import numpy as np
-import scipy.linalg
 
-from benchmarks.measure import cold_and_warm, in_fresh_process, peak_gigabytes, print_table, seconds
+from benchmarks.measure import in_fresh_process, peak_gigabytes, print_table, seconds
 
 # Rows, depth, outputs and test rows.
 SMALL, USUAL, LARGE = (30, 2, 1, 100), (300, 2, 1, 100), (3000, 2, 1, 100)
-DEEP, OUTPUTS, MANY_TESTS = (300, 50, 1, 100), (300, 2, 10, 100), (300, 2, 1, 100_000)
-SIZES = [SMALL, USUAL, LARGE, DEEP, OUTPUTS]
+DEEP, OUTPUTS, MANY_TESTS = (300, 20, 1, 100), (300, 2, 10, 100), (300, 2, 1, 10_000)
 FEW = (12, 2, 1, 4)
 CASES = {
-    "kernels": [SMALL, USUAL, LARGE, DEEP],
-    "traceable.log_evidence, gradient": [SMALL, USUAL, LARGE, DEEP],
-    "posterior, infinite": [*SIZES, MANY_TESTS, (20_000, 2, 1, 100)],
-    "posterior": [*SIZES, (300, 2, 1, 10_000)],
-    "trained, infinite": [*SIZES, MANY_TESTS],
-    "trained": [*SIZES, (300, 2, 1, 10_000)],
-    "BayesianRegressor": [SMALL, USUAL, LARGE, OUTPUTS],
-    "BayesianClassifier": [SMALL, USUAL, OUTPUTS],
+    "kernels": [USUAL, LARGE],
+    "traceable.log_evidence, gradient": [USUAL, LARGE],
+    "posterior, infinite": [USUAL, LARGE, MANY_TESTS],
+    "posterior": [SMALL, USUAL, DEEP, OUTPUTS, MANY_TESTS],
+    "trained, infinite": [USUAL, LARGE, MANY_TESTS],
+    "trained": [SMALL, USUAL, DEEP, OUTPUTS, MANY_TESTS],
+    "BayesianRegressor": [USUAL, LARGE],
+    "BayesianClassifier": [USUAL, LARGE],
     "TrainedRegressor": [SMALL, USUAL],
     "TrainedClassifier": [SMALL, USUAL],
-    "couplings": [FEW, (12, 50, 1, 4)],
+    "couplings": [FEW],
     "simulate.posterior": [FEW],
     "simulate.trained": [FEW],
     "advise": [SMALL, USUAL],
 }
-_LONG, _CUT_OFF = 12, 75  # seconds, past which a job is not run again, and is stopped
+_LONG, _CUT_OFF = 12, 90  # seconds, past which a job is not run again, and is stopped
 
 
 def table(rows, outputs, features=20):
@@ -79,30 +76,17 @@ def measure(name, rows, depth, outputs, tests):
     from widthwise import OutOfRange
 
     x, y = table(rows + tests, outputs)
-    job, refusals = jobs(x[:rows], y[:rows], x[rows:], depth)[name], []
+    job, methods = jobs(x[:rows], y[:rows], x[rows:], depth)[name], [""]
 
     def attempt():
         try:
-            job()
-        except OutOfRange as refusal:
-            refusals.append(str(refusal))
+            methods.append(getattr(job(), "method", ""))
+        except OutOfRange:
+            methods.append("refused")
 
     cold = seconds(attempt)
     warm = min(seconds(attempt) for _ in range(3 if cold < 2 else 1)) if cold < _LONG else None
-    return cold, warm, peak_gigabytes(), bool(refusals)
-
-
-@functools.cache
-def floor(rows):
-    """Both steps use SciPy's BLAS: NumPy has its own, whose idle threads would slow the other."""
-    x, _ = table(rows, outputs=1)
-
-    def factorise():
-        gram = scipy.linalg.blas.dsyrk(1.0, x)
-        gram[np.diag_indices(rows)] += 1
-        scipy.linalg.cholesky(gram, overwrite_a=True, check_finite=False)
-
-    return cold_and_warm(factorise, repeats=5)[1] if rows <= 3000 else seconds(factorise)
+    return cold, warm, peak_gigabytes(), methods[-1]
 
 
 def measured(name, size):
@@ -112,11 +96,11 @@ def measured(name, size):
         return None
 
 
-def figures(size, found):
+def figures(found):
     if found is None:
         return [f"over {_CUT_OFF}", "", "", ""]
-    cold, warm, memory, refused = found
-    return [cold, warm or "", memory, "refused" if refused else (warm or cold) / floor(size[0])]
+    cold, warm, memory, method = found
+    return [cold, warm or "", memory, method]
 
 
 def report():
@@ -124,17 +108,14 @@ def report():
         "## Every function and estimator\n\nA fit and a prediction, on a generated table with 20 "
         "features, each in a fresh process with nothing compiled. The functions get erf at 512 "
         "neurons for each layer of depth (the simulators 64), noise 0.1, and at finite width "
-        f"a training time of 1. A job of over {_LONG} s runs once. The floor is the Gram product "
-        "and one Cholesky factorisation of the training rows. A refusal is an `OutOfRange` for a "
-        "network that is too narrow for theory and too large to simulate.\n"
+        f"a training time of 1. A job of over {_LONG} s runs once.\n"
     )
-    # All jobs go before any floor, since a process inherits its parent's peak memory.
-    results = {(name, size): measured(name, size) for name in CASES for size in CASES[name]}
     rows = (
-        [f"`{name}`", *(f"{n:,}" for n in size), *figures(size, found)]
-        for (name, size), found in results.items()
+        [f"`{name}`", *(f"{n:,}" for n in size), *figures(measured(name, size))]
+        for name in CASES
+        for size in CASES[name]
     )
-    header = ["", "rows", "depth", "outputs", "test rows", "cold s", "warm s", "peak GB", "floors"]
+    header = ["", "rows", "depth", "outputs", "test rows", "cold s", "warm s", "peak GB", "method"]
     print_table(header, rows)
 
 
