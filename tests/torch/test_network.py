@@ -1,5 +1,8 @@
 """`ww.torch.network`, against real modules."""
 
+import ast
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -95,6 +98,12 @@ def test_rows_come_channels_first():
         ww.kernels(net, np.ones((3, 5, 5)))
 
 
+def test_one_output_may_be_picked_by_its_index():
+    inner = mlp(6, 8, 1, 1)
+    picked = ww.torch.network(Lambda(lambda x, inner: inner(x)[:, 0], inner))
+    assert picked.layers == ww.torch.network(inner).layers
+
+
 def test_other_draws_need_their_variances():
     module = mlp(40, 32, 1, 1)
     nn.init.kaiming_normal_(module[0].weight), nn.init.zeros_(module[2].bias)
@@ -110,6 +119,19 @@ def test_other_draws_need_their_variances():
         "relu",
         Dense(1, bias_variance=0),
     )
+
+
+def test_the_variances_in_a_refusal_are_the_modules_own():
+    torch.manual_seed(0)
+    module = mlp(6, 128, 2, 1, nn.Tanh)
+    for layer in module[::2]:
+        nn.init.xavier_uniform_(layer.weight)
+    with pytest.raises(ww.InvalidInput) as refusal:
+        ww.torch.network(module)
+    advised = ast.literal_eval(re.search(r"weight_variance=(\{.*\})", str(refusal.value))[1])
+    assert advised == pytest.approx({"0": 12 / 134, "2": 1, "4": 256 / 129}, rel=0.3)
+    with pytest.warns(UserWarning, match="taken as 0.09"):
+        ww.torch.network(module, weight_variance=0.09)
 
 
 def twice(x, layer):

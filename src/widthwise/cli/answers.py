@@ -207,12 +207,11 @@ class NumericAnswer(Answer):
         ]
 
     def _findings(self) -> list[str]:
-        kind = "standard deviation" if self.plan.time is None else "cross-validated error"
         noises = ", ".join(
             f"{output.format_cell(std)} in {n}"
             for n, (std,) in self._by_target(self.model.noise**0.5)
         )
-        lines = [f"Noise     {kind} {noises}"]
+        lines = [f"Noise     standard deviation {noises}"]
         if self.scores:
             figures = self.scores["rmse"], self._guess_error, self.scores["coverage"]
             lines += [

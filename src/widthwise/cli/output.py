@@ -73,6 +73,8 @@ def check_destinations(
     """Refuse, before any work, an output that cannot be written or would replace another file."""
     if picture and picture.suffix.lower() not in _PICTURE_SUFFIXES:
         raise InvalidInput(f"Cannot write {picture}: a picture ends in .png, .svg or .pdf.")
+    if table and table.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise InvalidInput(f"Cannot write {table}: the table is written as CSV, so name it .csv.")
     paths = list(filter(None, (table, picture, model)))
     # None need exist yet, and some file systems ignore case.
     spellings = [str(path.resolve()).casefold() for path in paths]

@@ -98,7 +98,8 @@ def as_choice(value: Any, name: str, choices: Collection[str]) -> str:
 def _as_finite(values: ArrayLike, name: str) -> Floats:
     try:
         if hasattr(values, "requires_grad"):  # a PyTorch tensor, on any device
-            values = cast(Any, values).numpy(force=True)
+            values = cast(Any, values)
+            values = (values if values.is_complex() else values.cpu().double()).numpy(force=True)
         if np.iscomplexobj(values):
             raise TypeError("it is complex")
         if np.ma.is_masked(values):

@@ -89,6 +89,9 @@ class Network:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some arguments changed. What was left to its default is worked out anew."""
+        if unknown := sorted(changes.keys() - self._arguments.keys()):
+            known = ", ".join(self._arguments)
+            raise InvalidInput(f"This network has no {unknown[0]} to replace, only {known}.")
         arguments = self._arguments | changes
         return type(self)(*arguments.pop("layers", ()), **arguments)
 
@@ -159,8 +162,9 @@ class Network:
 def as_network(net: Any) -> Network:
     """`net`, once it is known to be a network, with its activations as they are now."""
     if not isinstance(net, Network):
+        hint = " Pass ww.torch.network(module)." * hasattr(net, "named_parameters")
         raise InvalidInput(
-            f"net must be an MLP, a ShapedMLP or a Network, not {type(net).__name__}."
+            f"net must be an MLP, a ShapedMLP or a Network, not {type(net).__name__}.{hint}"
         )
     return net._pinned()
 
@@ -181,7 +185,7 @@ def require_outputs(net: Network, outputs: int) -> None:
     if net.outputs not in (None, outputs):
         raise InvalidInput(
             f"The readout has {net.outputs} outputs, but {outputs} are asked for: "
-            "leave its width out, as Dense(), to take it from y."
+            "give class labels as one-hot rows, or leave its width out, as Dense(), to follow y."
         )
 
 

@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from widthwise.core.checks import as_choice
+from widthwise.core.errors import InvalidInput
 from widthwise.plots.canvas import FINITE, GUIDE, INFINITE, REAL, ready
 from widthwise.studies.verification import Verification
 
@@ -15,6 +16,8 @@ def plot_verification(
     verification: Verification, moment: str = "mean", *, ax: Axes | None = None
 ) -> Axes:
     """Each theory's "mean" or "variance" less that of real networks, in standard errors."""
+    if not isinstance(verification, Verification):
+        raise InvalidInput("Only an ensemble's check has standard errors to plot: print this one.")
     which = ("mean", "variance").index(as_choice(moment, "moment", ("mean", "variance")))
     ax = ready(ax)
     order = np.argsort(verification.differences("infinite")[which].ravel())

@@ -105,7 +105,8 @@ def _refusal(quotes: dict[Route[_Fit], Quote], demand: Demand) -> OutOfRange:
     for quote in (
         quote for route, quote in quotes.items() if demand.budget or route.kind == "theory"
     ):
-        reach = f"would reach {quote.error.worst:.2g}. " if quote.error.worst < math.inf else ""
+        worst = quote.error.worst
+        reach = f"would reach {_rounded_up(worst):g}. " if 0 < worst < math.inf else ""
         lines.append(f'"{quote.method}": {reach}{quote.note}'.rstrip(". ") + ".")
     remedies = [remedy for route in quotes for remedy in route.remedies()]
     works = (r.budget_needed(quote) for r, quote in quotes.items() if r.kind == "networks")

@@ -197,6 +197,8 @@ def verify(
     try:
         demand = {"method": method, "tolerance": tolerance, "budget": budget}
         found = timed("finite", theory, executor=executor, **demand)
+        if found.method == "simulated":
+            found = timed("finite", theory, executor=executor, **demand | {"method": "guided"})
         if found.method in _ALWAYS_SHOWN:
             refusal = f'the default is method "{found.method}" here.'
         else:

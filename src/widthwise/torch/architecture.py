@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torch import fx, nn
@@ -14,7 +14,7 @@ from widthwise.networks.activations import NAMES, LeakyReLU, usual_name
 from widthwise.networks.network import Network
 from widthwise.networks.wiring import Wiring, listing
 from widthwise.torch.single import require_deterministic
-from widthwise.torch.weights import Variances, weighted_layer
+from widthwise.torch.weights import Variances, require_known_draws, weighted_layer
 
 _WEIGHTED = nn.Linear, nn.Conv1d, nn.Conv2d
 _UNCHANGED = {"contiguous", "clone", "float", "double", "to", "dropout1d", "dropout2d"}
@@ -39,10 +39,6 @@ def network(
         InvalidInput: A layer has no rule, or its weights are plainly not the default draw.
     """
     require_deterministic(module)
-    for given in weight_variance, bias_variance:
-        weighted = [name for name, each in module.named_modules() if type(each) in _WEIGHTED]
-        if unknown := isinstance(given, Mapping) and set(given) - set(weighted):
-            raise InvalidInput(f"No layer with weights is named {unknown}; there are {weighted}.")
     reader = _Reader(module, weight_variance, bias_variance)
     path = reader.read()
     listed, steps = _listed(path), _in_order(path)
@@ -53,6 +49,9 @@ def network(
     if not path or not isinstance(listed[-1], layers.Dense):
         raise _no_rule(path[-1].name if path else "The module", "the last layer must be a Linear")
     names = {place: step.name for (place, _), step in zip(listing(listed), steps, strict=True)}
+    weighted = {name: each for name, each in module.named_modules() if type(each) in _WEIGHTED}
+    require_known_draws(weighted, "weight", weight_variance)
+    require_known_draws(weighted, "bias", bias_variance)
     try:
         return ModuleNetwork(
             *listed,
@@ -62,6 +61,8 @@ def network(
         )
     except InvalidInput as error:
         place, reason = re.match(r"([^,]*),(?:.*?: )?(.*)", str(error)).groups()  # type: ignore[union-attr]
+        reason = reason.replace("its input is not", "an activation in it has an input that is not")
+        reason = reason.replace("a Dense or a Conv", "a Linear or a convolution")
         raise _no_rule(names[place], reason.strip(" .")) from None
 
 
@@ -181,12 +182,13 @@ class _Reader:
         if type(layer) in _WEIGHTED:
             if isinstance(layer, nn.Linear) and self.channels_first and axes != 0:
                 raise _no_rule(name, "it acts on positions, not on channels")
-            found = weighted_layer(name, key, layer, *self._variances)
+            found = weighted_layer(key, layer, *self._variances)
             if found is None:
                 raise _no_rule(name, "it has groups, a dilation or a padding without a rule")
             axes = axes if isinstance(layer, nn.Linear) else len(layer.kernel_size)
             return _Step(name, found, axes, layer.weight[0].numel())
-        raise _no_rule(name)
+        gains = isinstance(layer, nn.LayerNorm)
+        raise _no_rule(name, "it has gains, unlike one with elementwise_affine=False" * gains)
 
     def _after(self, name: str, operation: str, path: _Path, options: dict[Any, Any]) -> _Path:
         """The path that follows from a function or a method. `options` has the first value at 0."""
@@ -206,6 +208,9 @@ class _Reader:
             return _joined(name, *both)
         if (operation == "mul" and numbers) or (operation == "truediv" and both[1] in numbers):
             return then(float(numbers[0] if operation == "mul" else 1 / numbers[0]))
+        readout = bool(path) and getattr(path[-1].layer, "width", 0) == 1
+        if operation == "getitem" and readout and both[1] in ((slice(None), 0), (..., 0)):
+            return path
         if operation in ("flatten", "view", "reshape", "squeeze"):
             shape = values[0] if values and isinstance(values[0], tuple | list) else values
             flattens = (
@@ -213,13 +218,12 @@ class _Reader:
                 if operation == "flatten"
                 else operation != "squeeze" and len(shape) == 2
             )
-            readout = bool(path) and getattr(path[-1].layer, "width", 0) == 1
             if (axes == 0 and (flattens or operation == "squeeze")) or (readout and not flattens):
                 return path
             if flattens and options.get("end_dim", -1) == -1:
                 return then(layers.Flatten(), 0)
         elif operation == "layer_norm" and options["weight"] is options["bias"] is None:
-            covered = len(options["normalized_shape"])
+            covered = len(options["normalized_shape"] or ())  # None if it is read off a tensor
             if axes and covered > axes:
                 return then(layers.LayerNorm("all", epsilon=options["eps"]))
             if covered == 1 and not (self.channels_first and axes != 0):

@@ -1,5 +1,6 @@
 """A `Linear` or a convolution as our layer, once its weights are known to be the default draw."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from scipy import stats
 
+from widthwise.core.checks import as_number
 from widthwise.core.errors import InvalidInput
 from widthwise.networks import layers
 
@@ -17,19 +19,45 @@ _KURTOSIS, _TELLING = 2.4, 128
 _BY_CHANCE = 1e-9  # how often a true default draw is refused
 
 
+def require_known_draws(named: dict[str, Any], kind: str, given: Variances) -> None:
+    """Refuse a "weight" or "bias" of the `named` layers that is neither given nor the default."""
+    if unknown := isinstance(given, Mapping) and set(given) - set(named):
+        raise InvalidInput(f"No layer with weights is named {unknown}; there are {[*named]}.")
+    others, unexplained = {}, []
+    for key, layer in named.items():
+        if (values := getattr(layer, kind)) is None:
+            continue
+        fan_in, claim = layer.weight[0].numel(), _entry(given, key)
+        shares = _flat(values) * fan_in**0.5
+        seen = float(np.mean(shares**2)) / (1 if kind == "weight" else fan_in)
+        if not _is_default(shares, 2 * torch.finfo(values.dtype).eps):
+            others[key] = float(f"{seen:.2g}")
+            unexplained += [key] * (claim is None)
+        least, most = stats.chi2.ppf([_BY_CHANCE, 1 - _BY_CHANCE], len(shares)) / len(shares)
+        if claim is not None and not least * claim / 1.5 <= seen <= most * claim * 1.5:
+            warnings.warn(
+                f"The {kind}_variance of layer {key!r} is taken as {claim:g}, but the module's own "
+                f"is about {seen:.2g}. A dictionary gives each layer its own.",
+                stacklevel=3,
+            )
+    if unexplained:
+        raise InvalidInput(
+            f"The {kind} of Layer {unexplained[0]!r} is not PyTorch's default draw. If the module "
+            f"has another random draw, give its variances, which look like {kind}_variance={others}"
+            ". For these very weights, use ww.torch.single_network(module)."
+        )
+
+
 def weighted_layer(
-    name: str, key: str, layer: Any, weight_variance: Variances, bias_variance: Variances
+    key: str, layer: Any, weight_variance: Variances, bias_variance: Variances
 ) -> layers.Weighted | None:
     """None for a convolution that we have no layer for. `key` is its name in the module."""
     numbers: dict[str, Any] = {}
     for kind, given in ("weight", weight_variance), ("bias", bias_variance):
         values = getattr(layer, kind)
-        variance = given.get(key) if isinstance(given, Mapping) else given
-        if values is not None and variance is None:
-            _require_default(name, kind, values, layer.weight[0].numel())
-        numbers[f"{kind}_variance"] = 0.0 if values is None else variance
+        numbers[f"{kind}_variance"] = 0.0 if values is None else _entry(given, key)
         numbers[f"{kind}_rate"] = None if values is not None and values.requires_grad else 0.0
-    weights = layer.weight.detach().cpu().double().numpy()
+    weights = _flat(layer.weight)
     if weights.size >= _TELLING and np.mean(weights**4) > _KURTOSIS * np.mean(weights**2) ** 2:
         numbers["uniform"] = False
     if isinstance(layer, torch.nn.Linear):
@@ -47,17 +75,18 @@ def weighted_layer(
     return layers.Conv(layer.out_channels, size, stride, padding, **numbers)
 
 
-def _require_default(name: str, kind: str, values: torch.Tensor, fan_in: int) -> None:
-    """Both weights and biases are uniform within 1 / sqrt(fan_in) of zero."""
-    rounding = 2 * torch.finfo(values.dtype).eps
-    shares = values.detach().cpu().double().numpy().ravel() * fan_in**0.5
+def _entry(given: Variances, key: str) -> float | None:
+    claim = given.get(key) if isinstance(given, Mapping) else given
+    return None if claim is None else as_number(claim, "A variance", at_least=0)
+
+
+def _flat(values: torch.Tensor) -> np.ndarray:
+    return values.detach().cpu().double().numpy().ravel()
+
+
+def _is_default(shares: np.ndarray, rounding: float) -> bool:
+    """Both weights and biases are uniform within 1 / sqrt(fan_in) of zero: `shares` of that."""
     # Kolmogorov's distance, less what rounding can explain, against Massart's bound on it.
     distance = stats.ks_1samp(shares, stats.uniform(-1, 2).cdf, method="asymp").statistic
     uniform = 2 * np.exp(-2 * len(shares) * max(distance - rounding, 0) ** 2) > _BY_CHANCE
-    if not (uniform and shares.any() and np.abs(shares).max() <= 1 + rounding):
-        variance = np.mean(shares**2) / (1 if kind == "weight" else fan_in)
-        raise InvalidInput(
-            f"The {kind} of {name} is not PyTorch's default draw. If it is another random draw, "
-            f"give its {kind}_variance, which looks like {variance:.3g}. "
-            "For these very weights, use ww.torch.single_network(module)."
-        )
+    return bool(uniform and shares.any() and np.abs(shares).max() <= 1 + rounding)

@@ -55,7 +55,8 @@ def advise(
         budget: The nominal core-seconds of real networks, for candidates beyond theory's range.
         executor: Where the sweep runs; by default on this machine's cores.
     """
-    net, x = as_mlp(net), as_inputs(x)
+    x = as_inputs(x)
+    net = as_mlp(net, x.shape[1])
     y = as_targets(y, len(x)).reshape(len(x), -1)
     noise = None if noise is None else as_number(noise, "noise", above=0)
     budget = as_number(budget, "budget", at_least=0, infinite=True)

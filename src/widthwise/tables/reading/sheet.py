@@ -93,7 +93,10 @@ def read_sheet(
         kept = [line < lines[-summaries] for line in lines]
         columns = [cells.take(kept) for cells in columns]
     elif footers.is_labelled(columns, len(lines) - 1):
-        remarks.append(f"Kept line {lines[-1]} of {file}: its numbers do not sum up the others.")
+        remarks.append(
+            f"Kept line {lines[-1]} of {file}: its numbers do not sum up the others. If there are "
+            "subtotals above it, they are kept too, so delete them all."
+        )
     if len(header) == 1:  # then only a comma that nobody quoted says anything of the delimiter
         delimiter = ";" if "," in columns[0].plain and '"' not in text else ""
     return Sheet(file, delimiter, columns, remarks)

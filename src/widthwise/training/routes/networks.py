@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import Executor
 
-from widthwise.core.accuracy import Error
+from widthwise.core.accuracy import EXACT, Error
 from widthwise.core.errors import OutOfRange
 from widthwise.core.quotes import Quote
 from widthwise.core.work import require_budget
@@ -67,6 +67,8 @@ class NetworksRoute(Route[PairEnsemble]):
     def fit(self) -> PairEnsemble:
         ensemble = self.ensemble or self._pilot()
         while (planned := self._sizing(ensemble).planned) > ensemble.count:
+            if ensemble.error_with(EXACT).worst > max(self.demand.ceiling, LOOSEST_TOLERANCE):
+                break  # no number of networks would make an answer of it
             before, left = ensemble.spent, OVERRUN * self.demand.budget - self.spent
             try:
                 ensemble.grow(min(planned, _FASTEST_GROWTH * ensemble.count), left)
@@ -80,7 +82,10 @@ class NetworksRoute(Route[PairEnsemble]):
     def budget_needed(self, quote: Quote) -> float:
         """Where rows differ too much to be pooled, a few hundred pairs in fine steps will do."""
         loose = self.demand.ceiling >= LOOSEST_TOLERANCE
-        return min(quote.needed, 300 * self._unaffordable if loose else math.inf)
+        needed = quote.needed
+        if self.ensemble:  # only a part of its error falls with more networks
+            needed = max(needed, self._sizing(self.ensemble).quote.needed)
+        return min(needed, 300 * self._unaffordable if loose else math.inf)
 
     def _sizing(self, ensemble: PairEnsemble) -> Sizing:
         return Sizing(ensemble, self.demand, self.spent)

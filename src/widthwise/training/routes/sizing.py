@@ -39,8 +39,6 @@ class Sizing(NamedTuple):
         ensemble, wanted = self.ensemble, self.needed
         if wanted == math.inf:  # until the sampling error is the smaller part
             rest = max(ensemble.error_with(EXACT).worst, _NEGLIGIBLE)
-            if rest > self.demand.ceiling:  # no number would avert a refusal
-                return ensemble.count
             wanted = ensemble.count * min(2 * ensemble.sampling_error.worst / rest, 100) ** 2
         if ensemble.sampling_error.worst > _NEGLIGIBLE:
             wanted = max(wanted, self._pairs_for(POLISHING_WORK))
