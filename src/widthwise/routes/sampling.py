@@ -37,15 +37,17 @@ def wanted_work(
     truncation: Error,
     work: float,
     demand: Demand,
-    negligible: float = 1e-3,
+    negligible: float,
+    *,
+    polish: bool = True,
 ) -> float:
     """The work in all that a sample deserves, given the `noise` that is left after `work`.
 
     Theory is asked for its correction, so it resolves that while it is cheap to. Beyond, it
-    samples only as far as the tolerance needs.
+    samples only as far as the tolerance needs. Without `polish`, the finest stage is the caller's.
     """
     wanted = min(_work_for(_room(truncation, demand), noise, work), demand.effort * BUDGET)
-    for most, share, floor in _STAGES:
+    for most, share, floor in _STAGES if polish else _STAGES[1:]:
         goal = np.maximum(share * np.array(correction), max(floor, negligible)) / math.sqrt(
             demand.effort
         )

@@ -36,7 +36,7 @@ _TRUNCATION = 0.3
 _FIRST_WORK, _FIRST_CHUNKS = 0.1, (3, 8)  # enough for their spread to say how many more are needed
 # A small problem is sampled for a moment, until its noise is a tenth of the correction and between
 # these shares of the prediction. Noise under a hundredth deserves no longer.
-_MOMENT, _FINE_NOISES, _NEGLIGIBLE = 0.45, (1e-3, 4e-3), 0.01
+_MOMENT, _FINE_NOISES, _NEGLIGIBLE = 0.35, (1e-3, 4e-3), 0.01
 _VARIANCE_WEIGHT = 6  # on the work of its chunks, which every tile of test rows does again
 _SMOOTH_CHUNKS, _SMOOTH_LAST_CHUNKS = 3, 24  # the last layer is the cheapest and the noisiest
 _BLOCK_FLOATS = 1.6e7
@@ -133,7 +133,7 @@ class PosteriorExpansion:
             correction = Error(*(each.correction for each in self._allocations))
             for alone, each in zip(np.diag(noises), self._allocations, strict=True):
                 sizes = Error(*alone), correction, truncation(size)
-                wanted = wanted_work(*sizes, 1.0, demand, _NEGLIGIBLE)
+                wanted = wanted_work(*sizes, 1.0, demand, _NEGLIGIBLE, polish=False)
                 fine = (alone.max() / np.clip(each.correction / 10, *_FINE_NOISES)) ** 2
                 grown |= each.grow(max(wanted, min(fine, _MOMENT) * demand.effort))
             if not grown:
