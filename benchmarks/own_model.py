@@ -82,6 +82,7 @@ def peer_times():
         layer = stax.Dense(WIDTH) if name == "MLP" else stax.Conv(CHANNELS, (3, 3), padding="SAME")
         init, apply, _ = stax.serial(*[layer, stax.Relu()] * 3, stax.Flatten(), stax.Dense(outputs))
         dtype = np.float64 if name == "MLP" else np.float32
+        jax.config.update("jax_enable_x64", name == "MLP")
         drawn = x, init(jax.random.key(0), x.shape)[1]
         x, parameters = jax.tree.map(lambda each, dtype=dtype: each.astype(dtype), drawn)
         options = {"trace_axes": (), "vmap_axes": 0, "implementation": 1}

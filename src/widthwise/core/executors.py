@@ -63,6 +63,19 @@ def run_tasks(
                 future.cancel()
 
 
+def run_tiles(
+    function: Callable[[_Task], _Result],
+    tiles: Sequence[_Task],
+    executor: Executor | None,
+    description: str,
+    floats: float,
+) -> Iterator[_Result]:
+    """`run_tasks`, except that a lone tile is spared the milliseconds of starting a thread."""
+    if len(tiles) == 1 and executor is None:
+        return map(function, tiles)
+    return run_tasks(function, tiles, executor, description, floats)
+
+
 def stop_if_abandoned() -> None:
     """Long tasks call this now and then, so that they end soon after an error or Ctrl-C."""
     if (abandoned := getattr(_local_worker, "abandoned", None)) and abandoned.is_set():

@@ -12,7 +12,7 @@ from jax import Array
 
 from widthwise.core.arrays import Floats, blocks, default_device, in_float64
 from widthwise.core.compilation import bounded_jit
-from widthwise.core.executors import run_tasks
+from widthwise.core.executors import run_tiles
 from widthwise.core.limits import require_host_memory, require_memory
 from widthwise.core.progress import progress
 from widthwise.models.model import Model, Parameters
@@ -20,6 +20,7 @@ from widthwise.models.tangent import Factors, Tangent, condensed, layer_kernel, 
 
 # In numbers. A tile's tangent is made in one call; a panel of tiles is kept as others pass by.
 _TILE, _PANEL = 2**24, 2**27
+_CACHED = 2**20
 _FEWEST_TILES = 4  # of a long job, so that the cores share it: XLA would use one
 _LONGEST_SIDE = 1024  # rows times outputs in one block of the kernel
 _MOST_TRACED = 16  # outputs in one tile: the forward pass is then a small part of its cost
@@ -61,7 +62,7 @@ def empirical_ntk(
     side = _even(longest, min(_TILE / cost.kept, _LONGEST_SIDE / legs, shared))
     # Few rows at a time stay in the cache, but there must be enough to pay for reading the weights.
     weights = sum(leaf.size for leaf in jax.tree.leaves(parameters))
-    batch = max(min(weights, _TILE) / cost.made, 1) if on_cpu else _TILE / cost.made
+    batch = (min(max(weights, _CACHED), _TILE) if on_cpu else _TILE) / cost.made
     tiles, others = blocks(len(x), side), blocks(len(other), side)
     panels = [tiles[each] for each in blocks(len(tiles), max(_PANEL // (side * cost.kept), 1))]
     groups = range(0, outputs, count)
@@ -80,7 +81,7 @@ def empirical_ntk(
     with progress("NTK", len(groups) * pairs) as advance:
         for first, panel in itertools.product(groups, panels):
             held: dict[int, Tangent] = {}  # the last panel is let go before this one is made
-            made = run_tasks(functools.partial(tangent, first, x), panel, None, "NTK", 4 * _TILE)
+            made = run_tiles(functools.partial(tangent, first, x), panel, None, "NTK", 4 * _TILE)
             held.update(zip((a.start for a in panel), made, strict=True))
             for b in others if x2 is not None else tiles[tiles.index(panel[0]) :]:
                 known = x2 is None and held.get(b.start)

@@ -3,21 +3,18 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
 from widthwise.core.arrays import Floats, blocks, in_float64
-from widthwise.core.executors import run_tasks, stop_if_abandoned
+from widthwise.core.executors import run_tiles, stop_if_abandoned
 from widthwise.prior import tiles
 from widthwise.prior.steps import Steps, entries
-
-_Task = TypeVar("_Task")
-_Result = TypeVar("_Result")
 
 # Past this, tasks take the notes on their rows anew, so that memory does not grow with the rows.
 KEPT_FLOATS = 2**25
@@ -58,7 +55,7 @@ def describe(
     """The blocks of `x`, each with its (checkpoints + 1, 2, rows) peaks and output diagonals."""
     spans, kept = blocks(len(x), job.tiling.side), 0
     work = functools.partial(_described, job, keep and executor is None)
-    found = _run(work, [x[rows] for rows in spans], executor, "Rows", job.floats)
+    found = run_tiles(work, [x[rows] for rows in spans], executor, "Rows", job.floats)
     for rows, (side, peaks) in zip(spans, found, strict=True):
         kept += sum(leaf.size for leaf in jax.tree.leaves(side))
         yield Block(rows, x[rows], side if kept <= KEPT_FLOATS else None), peaks
@@ -80,10 +77,10 @@ def fill(
 
     tasks, work = list(_tasks(job, rows, columns)), functools.partial(_computed, job)
     if executor is None:  # each core also stores its own
-        list(_run(lambda task: store(task, work(task)), tasks, None, "Kernel", job.floats))
+        list(run_tiles(lambda task: store(task, work(task)), tasks, None, "Kernel", job.floats))
     else:
         for task, found in zip(
-            tasks, _run(work, tasks, executor, "Kernel", job.floats), strict=True
+            tasks, run_tiles(work, tasks, executor, "Kernel", job.floats), strict=True
         ):
             store(task, found)
     for block in rows if symmetric else ():
@@ -107,18 +104,6 @@ def _tasks(job: Job, rows: list[Block], columns: list[Block]) -> Iterator[list[_
                 a, b = (b, a) if turned else (a, b)
                 pieces += [_Piece(a, b, each, turned) for each in blocks(len(a.x), part)]
         yield from (pieces[each] for each in blocks(len(pieces), group**2))
-
-
-def _run(
-    work: Callable[[_Task], _Result],
-    tasks: Sequence[_Task],
-    executor: Executor | None,
-    description: str,
-    floats: float,
-) -> Iterator[_Result]:
-    if len(tasks) == 1 and executor is None:
-        return map(work, tasks)
-    return run_tasks(work, tasks, executor, description, floats)
 
 
 @in_float64
