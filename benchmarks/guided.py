@@ -1,7 +1,7 @@
 """The posterior where networks learn features: `python -m benchmarks.guided [NAME ...]`.
 
 A name is that of a large job, or of a reference case to race NUTS on. The job "kin8nm" needs that
-table, with a header and the target last, at the path in the environment variable KIN8NM.
+table in the folder that the environment variable TABLES names.
 """
 
 import json
@@ -32,7 +32,9 @@ def standardised(array):
 
 
 def kin8nm():
-    table = standardised(np.loadtxt(os.environ["KIN8NM"], delimiter=",", skiprows=1))
+    table = standardised(
+        np.loadtxt(f"{os.environ['TABLES']}/kin8nm.csv", delimiter=",", skiprows=1)
+    )
     return ww.MLP(3, 1024, "relu"), table[:800, :-1], table[:800, -1], 0.1
 
 
@@ -137,5 +139,5 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--job"]:
         print(json.dumps(large_job(sys.argv[2])))
     else:
-        available = [name for name in JOBS if name != "kin8nm" or "KIN8NM" in os.environ]
+        available = [name for name in JOBS if name != "kin8nm" or "TABLES" in os.environ]
         main(sys.argv[1:] or [*available, *RACES])

@@ -1,7 +1,6 @@
 """Does `advise` find the network that made the data, and does its choice predict well?
 
 `python -m validation.advice NAME ...` only tries narrow networks, on those of `benchmarks.tables`.
-The name `all` stands for every regression.
 """
 
 import sys
@@ -19,7 +18,6 @@ from widthwise.tables.fitting.settings import Settings
 
 SEEDS = 5
 MOST_TEST_ROWS = 400
-USUAL_TABLES = ["meats", "diabetes"]  # a narrow network helps on one of them
 TEACHERS = [("linear", 2), ("relu", 2), ("erf", 2), ("gelu", 2)]
 DEFAULT = Settings(width=1024).network()
 
@@ -46,7 +44,7 @@ def narrow_networks(names):
     """What `try_narrow` expects from the training rows, and what the test rows then show."""
     rows, followed = [], []
     for name, x, y, classes, columns in tables():
-        if name not in names and (classes or names != ["all"]):
+        if name not in names if names else classes:
             continue
         x, y, *test = split(x, y, seed=0).values()
         reading = {"classify": classes > 0, "columns": columns}
@@ -60,7 +58,10 @@ def narrow_networks(names):
         expected, advised = f"{trial.gain:+.3f} ± {trial.error:.3f}", ("no", "yes")[trial.is_better]
         rows.append([name, expected, advised, f"{gain:+.3f} ± {error:.3f}"])
         print(*rows[-1], file=sys.stderr)
-    print("## Narrow networks on real tables\n\nGains in log density, per row.\n")
+    print(
+        "## Narrow networks on real tables\n\nGains in log density for each row, on one split of "
+        "the regressions of [the benchmark](benchmarks.md), which `TABLES=FOLDER` supplies.\n"
+    )
     print_table(["table", "expected from the training rows", "advised", "on the test rows"], rows)
     gains, errors = np.transpose(followed)
     print(f"Following the advice gains {gains.mean():+.3f} on average.")
@@ -69,4 +70,4 @@ def narrow_networks(names):
 
 if __name__ == "__main__":
     names = sys.argv[1:]
-    sys.exit(not all([names or recovery(), narrow_networks(names or USUAL_TABLES)]))
+    sys.exit(not all([names or recovery(), narrow_networks(names)]))
