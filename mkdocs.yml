@@ -12,6 +12,7 @@ theme:
   features: [content.code.copy, navigation.sections]
 
 markdown_extensions:
+  - md_in_html
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: { permalink: true, toc_depth: 3 }
