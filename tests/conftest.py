@@ -42,6 +42,13 @@ LONG = (
     "test_matches_real_networks[mpg-gelu",
     "test_a_narrow_network_gains_on_the_infinite_width_choice_smoothly",
     "test_the_generalization_error_is_that_of_real_networks",
+    "test_any_network_has_a_curve",
+    "test_theory_is_not_trusted_where_infinite_width_is_closer",
+    "test_the_default_resolves_its_correction",
+    "test_reference_posteriors[diabetes",
+    "test_standard_errors_are_the_spread_over_seeds",
+    "test_real_networks_report_why_theory_failed",
+    "test_the_family_that_made_the_data_wins",
 )
 
 

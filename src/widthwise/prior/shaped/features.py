@@ -84,7 +84,7 @@ def feature_map(
     if net.psi > 0 and reach.max() >= 1:
         raise OutOfRange(
             f"The longest row of {name} blows up inside the shaped network: lower psi, or "
-            f"divide the inputs by more than {reach.max():.3g}, and better by twice that."
+            f"divide the inputs by more than {reach.max():.3g}. Twice that is safer."
         )
     divisor = np.sqrt(1 - reach**2) if net.psi > 0 else np.hypot(1, reach)
     gain = net.output_scale * math.exp(net.eta) / divisor
