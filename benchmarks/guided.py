@@ -22,7 +22,9 @@ from benchmarks.measure import in_fresh_process, peak_gigabytes, print_table
 from tests.cases import errors, load, network_of
 from widthwise.models.layered import LayeredModel
 
-RACES = {case["name"]: case for case in load("proportional")}
+RACES = {case["name"]: case for case in load("proportional")} | {
+    case["name"]: case for case in load("posteriors") if case["name"] == "mpg-gelu-d3-w96-p64"
+}
 NUTS_WARM_UP = 30
 BUDGET, PATIENCE = 1, 150  # ours, and the seconds after which NUTS is stopped
 

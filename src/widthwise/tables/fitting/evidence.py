@@ -13,6 +13,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from widthwise.core.arrays import Floats, pad_to
+from widthwise.core.blas import serial_blas
 from widthwise.core.errors import OutOfRange
 from widthwise.core.linalg import KernelSolver
 from widthwise.networks.mlp import MLP
@@ -83,6 +84,8 @@ class Prior(NamedTuple):
     step: float = 1.0
 
 
+# Between its small factorisations, BLAS's idle threads would spin on the cores that JAX needs.
+@serial_blas()
 def maximise(
     objective: Callable[[Numbers], tuple[float, Numbers]],
     priors: dict[str, Prior],
